@@ -1,0 +1,34 @@
+# Each target does its own set-up, inside .venv and .tools.
+UV := $(shell command -v uv || echo .tools/uv/bin/uv)
+BIN := .venv/bin
+
+.PHONY: demo test lint install tools bench
+
+demo: install
+	$(BIN)/reheard demo
+
+test: install
+	$(BIN)/pytest --numprocesses 3 $(PYTEST_ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The third-party agents and parsers that some tests run.
+tools: install
+	$(BIN)/python tests/tools.py
+
+bench: install
+	$(BIN)/python benchmarks/run.py
+
+install: $(BIN)/python
+	@$(UV) pip install --quiet --python .venv --constraint constraints.txt --editable . --group dev
+
+$(BIN)/python: | $(UV)
+	$(UV) venv --quiet .venv
+
+.tools/uv/bin/uv:
+	python3 -m venv .tools/uv
+	.tools/uv/bin/pip install --quiet uv

@@ -1,0 +1,66 @@
+"""Grades from the reports that SWE-bench's harness writes."""
+
+import codecs
+import logging
+from pathlib import Path
+
+from reheard.traces.jsontext import as_object, loads_or_none
+from reheard.traces.summary import Result
+
+log = logging.getLogger(__name__)
+
+# The harness scores an empty patch, and one that it could not apply or test, as not resolved.
+_LISTS: dict[str, Result] = {
+    "error_ids": "fail",
+    "empty_patch_ids": "fail",
+    "unresolved_ids": "fail",
+    "resolved_ids": "pass",
+}
+_LARGEST_REPORT = 16 * 2**20
+
+
+class Reports:
+    """Looks beside a log, then in each folder above it, up to the one being imported."""
+
+    def __init__(self) -> None:
+        self._by_folder: dict[Path, dict[Path, dict[str, Result]]] = {}
+
+    def grade(self, log_path: Path, root: Path, task: str, model: str | None) -> Result | None:
+        for folder in log_path.absolute().parents:
+            reports = {path: it for path, it in self._in(folder).items() if task in it}
+            # The harness names a report `vendor__model.run_id.json`.
+            own = [path for path in reports if model and f"{Path(model).name}." in path.name]
+            unnamed = [path for path in reports if "__" not in path.name or task in path.name]
+            grades = {reports[path][task] for path in own or unnamed}
+            if len(grades) > 1:
+                log.warning("the reports in %s disagree on %s; it stays ungraded", folder, task)
+            if grades:
+                return grades.pop() if len(grades) == 1 else None
+            if not folder.parent.is_relative_to(root.absolute()) and folder.name != task:
+                break
+        return None
+
+    def _in(self, folder: Path) -> dict[Path, dict[str, Result]]:
+        if folder not in self._by_folder:
+            paths = (path for path in folder.glob("*.json") if ".traj" not in path.name)
+            self._by_folder[folder] = {path: _grades(path) for path in paths if path.is_file()}
+        return self._by_folder[folder]
+
+
+def _grades(path: Path) -> dict[str, Result]:
+    try:
+        data = path.read_bytes() if path.stat().st_size <= _LARGEST_REPORT else b""
+    except OSError:
+        return {}
+    if b"resolved" not in data:
+        return {}
+    report = as_object(loads_or_none(data.removeprefix(codecs.BOM_UTF8)))
+    grades: dict[str, Result] = {  # the report of a single instance
+        task: "pass" if entry["resolved"] else "fail"
+        for task, entry in report.items()
+        if isinstance(as_object(entry).get("resolved"), bool)
+    }
+    for name, result in _LISTS.items():
+        if isinstance(tasks := report.get(name), list):
+            grades |= {task: result for task in tasks if isinstance(task, str)}
+    return grades

@@ -1,0 +1,66 @@
+"""JSON as providers and tools really send it: lone surrogates, and any type in any field."""
+
+import json
+from typing import Any
+
+import orjson
+
+type Object = dict[str, Any]
+
+_LARGEST_COUNT = 2**40  # far above any real count, and safe to sum in 64 bits
+
+
+def loads(data: bytes | str) -> Any:
+    """Parse JSON, or raise ValueError. Lone surrogates survive, since two deltas may split a pair."""
+    try:
+        return orjson.loads(data)
+    except orjson.JSONDecodeError:
+        pass
+    try:
+        return json.loads(data if isinstance(data, str) else data.decode("utf-8-sig", "replace"))
+    except RecursionError:
+        raise ValueError("JSON is nested too deeply") from None
+
+
+def loads_or_none(data: bytes | str) -> Any:
+    try:
+        return loads(data)
+    except ValueError:
+        return None
+
+
+def dumps(value: Any) -> str:
+    """Compact JSON that is valid UTF-8: a lone surrogate becomes U+FFFD."""
+    try:
+        return orjson.dumps(value).decode()
+    except orjson.JSONEncodeError:
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def as_object(value: Any) -> Object:
+    return value if isinstance(value, dict) else {}
+
+
+def as_objects(value: Any) -> list[Object]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def as_json_text(value: Any) -> str:
+    """A field that should hold JSON as text, though some hosts send the value itself."""
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else dumps(value)
+
+
+def as_number(value: Any) -> float | None:
+    """A count, a price or a time: finite and not negative."""
+    return float(value) if type(value) in (int, float) and 0 <= value < _LARGEST_COUNT else None
+
+
+def as_count(value: Any) -> int:
+    return int(as_number(value) or 0)

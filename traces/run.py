@@ -1,0 +1,182 @@
+"""Reads a run's folder. Reading executes nothing, whoever the run came from."""
+
+import codecs
+import fcntl
+import logging
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache, cached_property
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+import msgspec
+
+from reheard.traces.call import FORMAT_VERSION, Call, CallStats
+from reheard.traces.errors import TraceError
+from reheard.traces.history import rebuild
+from reheard.traces.jsontext import as_count, as_object, dumps, loads_or_none
+from reheard.traces.messages import Prompt
+from reheard.traces.summary import Summary, with_totals
+from reheard.traces.transcript import transcript
+
+TRACE, SUMMARY, TRANSCRIPT = "trace.jsonl", "summary.json", "transcript.md"
+
+log = logging.getLogger(__name__)
+_decoder = cache(msgspec.json.Decoder)
+
+
+class Run:
+    """One recorded execution of a tool."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(folder)
+        self.trace = self.folder / TRACE
+        self._last_request: tuple[int, bytes] | None = None
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.folder)!r})"
+
+    @property
+    def id(self) -> str:
+        return self.summary.id
+
+    @cached_property
+    def summary(self) -> Summary:
+        """Rebuilt from the trace where the recorder did not live to finish it."""
+        stored = self._stored_summary()
+        if stored and (stored.ended or stored.source == "imported"):
+            return stored
+        known = stored or Summary(id=self.folder.resolve().name)
+        summary = with_totals(known, self.read(CallStats))
+        if stored and not self._is_being_recorded():
+            summary = msgspec.structs.replace(summary, ended="crash", cut_short=True)
+            log.warning("run %s was cut short: its recorder was killed", summary.id)
+            with suppress(OSError):  # a read-only copy still opens
+                self.save(summary)
+        return summary
+
+    def calls(self) -> Iterator[Call]:
+        """Every call, in the order in which they ended."""
+        return self.read(Call)
+
+    def read[View: CallStats](self, view: type[View]) -> Iterator[View]:
+        """Every call as `view`, which is faster where less than a whole `Call` is needed.
+
+        A damaged line is named in a logged warning, and costs that line alone.
+        """
+        decode = _decoder(view).decode
+        damaged, whole = [], 0
+        with self.trace.open("rb", buffering=2**18) as lines:
+            for number, line in enumerate(lines, 1):
+                try:
+                    call: View = decode(line.removeprefix(codecs.BOM_UTF8))
+                except (ValueError, RecursionError):
+                    self._check_version(as_count(as_object(loads_or_none(line)).get("v")))
+                    if line.removeprefix(codecs.BOM_UTF8).strip():
+                        damaged.append(number)
+                    continue
+                self._check_version(call.v)
+                whole += 1
+                yield call
+        if len(damaged) > 1 and not whole:
+            raise TraceError(
+                f"{self.trace} is not a reheard trace in UTF-8; restore it from a copy"
+            )
+        if damaged:
+            numbers = ", ".join(map(str, damaged[:10])) + (", …" if damaged[10:] else "")
+            log.warning("%s: line %s is damaged and was left out", self.trace, numbers)
+
+    def prompt(self, call: Call) -> Prompt:
+        """The system prompt, tools and all messages that `call` sent."""
+        chain = [call]
+        while (parent := chain[-1].parent) is not None:
+            chain.append(self._earlier(parent, than=chain[-1]))
+        prompt = Prompt()
+        for link in reversed(chain):
+            prompt = Prompt(
+                model=link.requested_model,
+                system=prompt.system if link.system is None else link.system,
+                tools=prompt.tools if link.tools is None else link.tools,
+                messages=rebuild(prompt.messages, link),
+            )
+        return prompt
+
+    def request_body(self, call: Call) -> bytes | None:
+        """The body after content-decoding, exact except for redactions. None if not in the log."""
+        chain, body = [call], None
+        while (request := chain[-1].request) and request.base is not None:
+            if self._last_request and self._last_request[0] == request.base:
+                body = self._last_request[1]
+                break
+            chain.append(self._earlier(request.base, than=chain[-1]))
+        for link in reversed(chain):
+            body = self._unpack(link, link.request.zstd, body) if link.request else None
+        self._last_request = None if body is None else (call.seq, body)
+        return body
+
+    def response_body(self, call: Call) -> bytes | None:
+        return self._unpack(call, call.response.zstd) if call.response else None
+
+    def save(self, summary: Summary) -> None:
+        """Write the summary, and the transcript to go with it."""
+        self._replace(TRANSCRIPT, (f"{part}\n\n" for part in transcript(summary, self.calls())))
+        self._replace(SUMMARY, [msgspec.json.format(dumps(msgspec.to_builtins(summary))), "\n"])
+        self.summary = summary
+
+    def _replace(self, name: str, texts: Iterable[str]) -> None:
+        with NamedTemporaryFile(
+            "w", encoding="utf-8", dir=self.folder, prefix=".", delete_on_close=False
+        ) as draft:
+            draft.writelines(texts)
+            draft.close()
+            Path(draft.name).replace(self.folder / name)
+
+    def _stored_summary(self) -> Summary | None:
+        try:
+            text = (self.folder / SUMMARY).read_bytes().removeprefix(codecs.BOM_UTF8)
+            summary: Summary = _decoder(Summary).decode(text)
+        except FileNotFoundError:
+            return None
+        except (ValueError, RecursionError) as error:
+            log.warning("%s is damaged (%s); using the trace alone", self.folder / SUMMARY, error)
+            return None
+        self._check_version(summary.v)
+        return summary
+
+    def _is_being_recorded(self) -> bool:
+        with self.trace.open("rb") as trace:
+            try:
+                fcntl.flock(trace, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        stored = self._stored_summary()  # it may have finished since the first look
+        return stored is not None and stored.ended is not None
+
+    def _check_version(self, version: int) -> None:
+        if version > FORMAT_VERSION:
+            raise TraceError(
+                f"{self.folder} is in format {version}, newer than this release reads "
+                f"({FORMAT_VERSION}); upgrade reheard"
+            )
+
+    @cached_property
+    def _by_seq(self) -> dict[int, Call]:
+        return {call.seq: call for call in self.calls()}
+
+    def _earlier(self, seq: int, than: Call) -> Call:
+        if seq not in self._by_seq:
+            del self._by_seq  # the run may have grown
+        if seq >= than.seq or seq not in self._by_seq:
+            raise TraceError(
+                f"{self.trace}: call {than.seq} builds on call {seq}, whose line is damaged or gone"
+            )
+        return self._by_seq[seq]
+
+    def _unpack(self, call: Call, frame: bytes, base: bytes | None = None) -> bytes:
+        from reheard.traces.bodies import unpack  # tables never need zstd
+
+        try:
+            return unpack(frame, base)
+        except ValueError as error:
+            raise TraceError(f"{self.trace}: a body of call {call.seq} is damaged") from error

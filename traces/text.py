@@ -1,0 +1,43 @@
+"""Recorded text on its way to a person. Wherever it goes, it stays text."""
+
+import re
+
+# Control characters but tab and newline, and those that reorder a line.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&~]|(?<![^\W_])_|_(?![^\W_])")
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that a terminal would obey."""
+    text = text.replace("\r\n", "\n")
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def one_line(text: str, width: int | None = None) -> str:
+    line = printable(" ".join(text[: width and width * 8].split()))
+    return line if width is None or len(line) <= width else line[: width - 1] + "…"
+
+
+def markdown_inline(text: str) -> str:
+    return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", one_line(text))
+
+
+def markdown_block(text: str) -> str:
+    """A code block whose fence is longer than any inside it."""
+    fence = "`" * (max(map(len, re.findall("``+", text)), default=2) + 1)
+    return f"{fence}\n{printable(text).rstrip()}\n{fence}"
+
+
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def seconds_in(duration: str) -> float:
+    """Read `90`, `90s`, `14m` or `1h30m`, or raise ValueError."""
+    number = r"(\d+\.?\d*|\.\d+)"
+    pattern = rf"(?:{number}h)?(?:{number}m(?:in)?)?(?:{number}s?)?"
+    parts = re.fullmatch(pattern, duration.lower().replace(" ", ""))
+    amounts = [float(part) for part in parts.groups("0")] if parts else [0, 0, 0]
+    if not any(amounts):
+        raise ValueError(f"{duration!r} is no length of time; write it as 90s, 14m or 1h30m")
+    return amounts[0] * 3600 + amounts[1] * 60 + amounts[2]

@@ -1,0 +1,109 @@
+"""Writes a run's folder, one call at a time."""
+
+import fcntl
+import os
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import structs
+
+from reheard.traces.bodies import RequestPacker, pack
+from reheard.traces.call import Call, CallStats
+from reheard.traces.capture import Entry
+from reheard.traces.errors import InputError
+from reheard.traces.jsontext import dumps
+from reheard.traces.messages import Message
+from reheard.traces.redaction import MARKER
+from reheard.traces.run import SUMMARY, TRACE, TRANSCRIPT, Run
+from reheard.traces.summary import Summary, with_totals
+from reheard.traces.threads import Threader
+
+
+def check_unused(folder: Path) -> None:
+    if any(os.path.lexists(folder / name) for name in (TRACE, SUMMARY, TRANSCRIPT)):
+        raise InputError(f"{folder} already holds a run; name a new folder with --out")
+
+
+class RunWriter:
+    """Its lock on the trace tells readers that the run is alive, and goes when the process does."""
+
+    def __init__(self, folder: Path, summary: Summary) -> None:
+        check_unused(folder)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            if not any(folder.iterdir()):
+                folder.chmod(0o700)
+            self._trace = os.open(
+                folder / TRACE, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600
+            )
+        except OSError as error:
+            raise InputError(
+                f"cannot start a run in {folder}: {error.strerror}; name another folder with --out"
+            ) from error
+        fcntl.flock(self._trace, fcntl.LOCK_EX)
+        self.run = Run(folder)
+        self.run.save(summary)
+        self._threader = Threader()
+        self._packer = RequestPacker()
+        self._written = 0
+        self._size = 0
+
+    def add(self, entry: Entry) -> Call:
+        """Append a call. If that fails, the trace and later calls are as if it had never come."""
+        call = structs.replace(entry.call, seq=self._written + 1)
+        if entry.prompt:
+            call = self._threader.place(call, entry.prompt)
+        request, response = call.request, call.response
+        if request:
+            base, frame = self._packer.pack(entry.request_body, call.parent)
+            request = structs.replace(request, size=len(entry.request_body), base=base, zstd=frame)
+        if response:
+            body = entry.response_body
+            response = structs.replace(response, size=len(body), zstd=pack(body))
+        messages = tuple(map(_without_opaque, call.messages))
+        call = structs.replace(call, messages=messages, request=request, response=response)
+        line = _encode(call)
+        if call.source == "imported" and MARKER.encode() in line:  # a log is scrubbed as a whole
+            call = structs.replace(call, redacted=True)
+            line = _encode(call)
+        self._append(line + b"\n")
+
+        self._written += 1
+        if entry.prompt:
+            self._threader.remember()
+            if request:
+                self._packer.keep(call.seq, entry.request_body, request.base)
+        return call
+
+    def finish(self, **facts: Any) -> Run:
+        """Close the run, with `facts` as fields of its summary."""
+        try:
+            summary = structs.replace(self.run.summary, **facts)
+            self.run.save(with_totals(summary, self.run.read(CallStats)))
+        finally:
+            os.close(self._trace)
+        return self.run
+
+    def _append(self, line: bytes) -> None:
+        rest = memoryview(line)
+        try:
+            while rest:
+                rest = rest[os.write(self._trace, rest) :]
+        except OSError:
+            os.ftruncate(self._trace, self._size)  # half a line would spoil the next one too
+            raise
+        self._size += len(line)
+
+
+def _without_opaque(message: Message) -> Message:
+    if not any(part.opaque for part in message.parts):
+        return message
+    return Message(message.role, tuple(structs.replace(p, opaque=None) for p in message.parts))
+
+
+def _encode(call: Call) -> bytes:
+    try:
+        return msgspec.json.encode(call)
+    except UnicodeEncodeError:  # a lone surrogate
+        return dumps(msgspec.to_builtins(call)).encode()
