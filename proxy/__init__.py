@@ -1,0 +1,1 @@
+"""The mitmproxy addon that stands between a tool and its model."""

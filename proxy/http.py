@@ -1,0 +1,204 @@
+"""HTTP/1.1 messages, read as their bytes arrive. No I/O happens here."""
+
+import time
+from base64 import b64encode
+from collections import deque
+from dataclasses import dataclass, field
+from http import HTTPStatus
+
+import httptools
+
+from reheard.proxy.routing import Url
+from reheard.traces.capture import Exchange, Side
+from reheard.traces.encodings import MAX_BODY_BYTES
+from reheard.traces.jsontext import dumps
+
+CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
+TUNNEL_OPEN = b"HTTP/1.1 200 Connection established\r\n\r\n"
+
+_FOR_THIS_HOP = {"host", "expect", "proxy-connection", "proxy-authorization", "trailer"}
+_FRAMING = {"content-length", "transfer-encoding"}
+_H2C_OFFER = {"upgrade", "connection", "http2-settings"}
+
+
+class MalformedError(Exception):
+    """The peer does not speak HTTP/1."""
+
+
+@dataclass(slots=True)
+class Request:
+    method: str = ""
+    target: str = ""
+    version: str = "1.1"
+    headers: list[tuple[str, str]] = field(default_factory=list)
+    """In the tool's own order and spelling."""
+    body: list[bytes] = field(default_factory=list)
+    keep_alive: bool = True
+
+    def header(self, name: str) -> str:
+        return next((value for key, value in self.headers if key.lower() == name), "")
+
+    @property
+    def wants_websocket(self) -> bool:
+        return self.header("upgrade").lower() == "websocket"
+
+    def side(self) -> Side:
+        return Side([(name.lower(), value) for name, value in self.headers], self.body)
+
+    def addressed_to(self, url: Url, plain_proxy: Url | None) -> bytes:
+        """The request as the server, or a proxy that is not tunnelled through, should get it."""
+        headers = [("Host", url.origin.authority)]
+        headers += (h for h in self.headers if h[0].lower() not in _FOR_THIS_HOP | _FRAMING)
+        if any(name.lower() in _FRAMING for name, _ in self.headers):
+            headers.append(("Content-Length", str(sum(map(len, self.body)))))
+        if url.userinfo:
+            headers = [header for header in headers if header[0].lower() != "authorization"]
+            headers.append(("Authorization", basic_credentials(url)))
+        if plain_proxy and plain_proxy.userinfo:
+            headers.append(("Proxy-Authorization", basic_credentials(plain_proxy)))
+        head = self.head(str(url) if plain_proxy else url.target, headers)
+        return b"".join([head, *self.body])
+
+    def head(self, target: str, headers: list[tuple[str, str]]) -> bytes:
+        lines = "".join(f"{name}: {value}\r\n" for name, value in headers)
+        return f"{self.method} {target} HTTP/{self.version}\r\n{lines}\r\n".encode("latin-1")
+
+
+class RequestReader:
+    """Collects whole requests: several, if the tool pipelines them."""
+
+    def __init__(self) -> None:
+        self.ready: deque[Request] = deque()
+        self.awaits_continue = False
+        self.surplus: bytearray | None = None
+        """Once a request asks to leave HTTP, the bytes that came after it."""
+        self._request = Request()
+        self._in_body = False
+        self._parser = httptools.HttpRequestParser(self)
+
+    def feed(self, data: bytes) -> None:
+        if self.surplus is not None:
+            self.surplus += data
+            return
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            rest = data[upgrade.args[0] :]
+            request = self.ready[-1]
+            if request.method == "CONNECT" or request.wants_websocket:
+                self.surplus = bytearray(rest)
+            else:  # an offer of HTTP/2, after which the parser skips the body: read it again
+                self.ready.pop()
+                headers = [h for h in request.headers if h[0].lower() not in _H2C_OFFER]
+                self._parser = httptools.HttpRequestParser(self)
+                self.feed(request.head(request.target, headers) + rest)
+        except httptools.HttpParserError as error:
+            raise MalformedError(str(error)) from error
+
+    def on_message_begin(self) -> None:
+        self._request, self._in_body = Request(), False
+
+    def on_url(self, piece: bytes) -> None:
+        self._request.target += piece.decode("latin-1")
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self._in_body:  # trailers are dropped with the chunked framing
+            self._request.headers.append((name.decode("latin-1"), value.decode("latin-1")))
+
+    def on_headers_complete(self) -> None:
+        request, self._in_body = self._request, True
+        request.method = self._parser.get_method().decode()
+        request.version = self._parser.get_http_version()
+        request.keep_alive = self._parser.should_keep_alive()
+        self.awaits_continue = request.header("expect").lower() == "100-continue"
+
+    def on_body(self, piece: bytes) -> None:
+        self._request.body.append(piece)
+
+    def on_message_complete(self) -> None:
+        self.awaits_continue = False
+        self.ready.append(self._request)
+
+
+class ResponseTap:
+    """Follows a response that has already gone to the tool, and fills in the exchange."""
+
+    def __init__(self, request: Request, url: Url, *, keep_body: bool) -> None:
+        self.exchange = Exchange(
+            method=request.method, url=str(url), started=time.time(), request=request.side()
+        )
+        self.begun = False
+        self.complete = False
+        self.keep_alive = request.keep_alive
+        self.surplus: bytes | None = None
+        """Once the server has switched protocols, the bytes that came after its answer."""
+        self._room = MAX_BODY_BYTES if keep_body else -1
+        self._start = time.perf_counter()
+        self._now = 0.0
+        self._parser = httptools.HttpResponseParser(self)
+        # A tap must follow whatever the tool itself may accept.
+        self._parser.set_dangerous_leniencies(
+            lenient_headers=True,
+            lenient_chunked_length=True,
+            lenient_optional_cr_before_lf=True,
+            lenient_spaces_after_chunk_size=True,
+        )
+
+    @property
+    def ends_at_close(self) -> bool:
+        response = self.exchange.response
+        framed = "chunked" in response.header("transfer-encoding").lower()
+        return self.exchange.status is not None and not (
+            framed or response.header("content-length")
+        )
+
+    def elapsed(self) -> float:
+        return time.perf_counter() - self._start
+
+    def feed(self, data: bytes) -> None:
+        self.begun, self._now = True, self.elapsed()
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            self.surplus = data[upgrade.args[0] :]
+        except httptools.HttpParserError as error:
+            self.keep_alive = False
+            if not self.complete:
+                raise MalformedError(str(error)) from error
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        header = name.decode("latin-1").lower(), value.decode("latin-1")
+        self.exchange.response.headers.append(header)
+
+    def on_headers_complete(self) -> None:
+        status = self._parser.get_status_code()
+        if status < HTTPStatus.OK and status != HTTPStatus.SWITCHING_PROTOCOLS:
+            self.exchange.response.headers.clear()  # the real answer is still to come
+        elif not self.complete:
+            self.exchange.status = status
+            self.keep_alive &= self._parser.should_keep_alive()
+            self.complete = self.exchange.method == "HEAD"
+
+    def on_body(self, piece: bytes) -> None:
+        if self._room >= 0 and not self.complete:
+            self._room -= len(piece)
+            self.exchange.response.pieces.append(piece)
+            self.exchange.arrivals.append(self._now)
+
+    def on_message_complete(self) -> None:
+        self.complete = self.exchange.status is not None
+
+
+def basic_credentials(url: Url) -> str:
+    return f"Basic {b64encode(url.userinfo.encode()).decode()}"
+
+
+def error_response(status: HTTPStatus, message: str) -> bytes:
+    """In a shape from which every provider's SDK shows the message."""
+    error = {"type": "proxy_error", "code": status.value, "message": f"reheard: {message}"}
+    body = dumps({"type": "error", "error": error}).encode()
+    head = (
+        f"HTTP/1.1 {status.value} {status.phrase}\r\nContent-Type: application/json\r\n"
+        f"Content-Length: {len(body)}\r\nConnection: close\r\n\r\n"
+    )
+    return head.encode() + body

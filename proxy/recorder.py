@@ -1,0 +1,58 @@
+"""Parses and stores finished exchanges on a thread of its own, away from the tool's traffic."""
+
+import logging
+from collections.abc import Callable
+from queue import Queue
+from threading import Thread
+
+from reheard.traces.call import Call
+from reheard.traces.capture import Exchange, capture
+from reheard.traces.redaction import Redactor
+from reheard.traces.writer import RunWriter
+
+log = logging.getLogger(__name__)
+
+# When this many wait, traffic is slowed rather than calls lost or memory used without end.
+_BACKLOG = 32
+
+
+class Recorder:
+    def __init__(self, redactor: Redactor) -> None:
+        self.lost = 0
+        self._redactor = redactor
+        self._waiting: Queue[Exchange | None] = Queue(_BACKLOG)
+        self._thread: Thread | None = None
+
+    def start(self, writer: RunWriter, on_call: Callable[[Call], None] | None = None) -> None:
+        self._thread = Thread(target=self._work, args=(writer, on_call), daemon=True)
+        self._thread.start()
+
+    def submit(self, exchange: Exchange) -> None:
+        self._waiting.put(exchange)
+
+    def stop(self) -> None:
+        """Returns once all that was submitted is written."""
+        if self._thread:
+            self._waiting.put(None)
+            self._thread.join()
+
+    def _work(self, writer: RunWriter, on_call: Callable[[Call], None] | None) -> None:
+        while (exchange := self._waiting.get()) is not None:
+            try:
+                call = self._store(exchange, writer)
+            except Exception as error:  # the tool's calls must go on, whatever befalls the trace
+                self.lost += 1
+                cause = error.strerror if isinstance(error, OSError) else type(error).__name__
+                log.warning("a call could not be written to %s: %s", writer.run.trace, cause)
+                continue
+            if on_call:
+                on_call(call)
+
+    def _store(self, exchange: Exchange, writer: RunWriter) -> Call:
+        try:
+            return writer.add(capture(exchange, self._redactor))
+        except OSError:
+            raise
+        except Exception as error:
+            log.warning("a call could not be parsed (%s) and is kept raw", type(error).__name__)
+            return writer.add(capture(exchange, self._redactor, raw=True))

@@ -1,0 +1,249 @@
+"""The one data path: a mitmproxy layer that passes a tool's requests on and the replies back.
+
+mitmproxy's own HTTP layer parses, re-frames and fires a hook for each chunk. This one sends the
+server's bytes to the tool as they are, and only then looks at them.
+"""
+
+import logging
+from collections import Counter
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from urllib.parse import unquote
+
+from mitmproxy.connection import Connection, ConnectionState, Server
+from mitmproxy.proxy import commands, events, layer
+from mitmproxy.proxy.context import Context
+
+from reheard.proxy import http
+from reheard.proxy.link import Close, Closed, Link, News, Opened, Received, Send
+from reheard.proxy.recorder import Recorder
+from reheard.proxy.routing import NoRouteError, Origin, Router, Url
+from reheard.traces.call import CallError
+from reheard.traces.wires import wire_for
+
+log = logging.getLogger(__name__)
+
+type Commands = layer.CommandGenerator[None]
+
+
+@dataclass
+class Shared:
+    """What all of a proxy's connections have in common."""
+
+    router: Router
+    recorder: Recorder
+    busy: "set[Relay]" = field(default_factory=set)
+    """Relays with a call to record, should the proxy stop first."""
+    passed_by: Counter[str] = field(default_factory=Counter)
+    """Hosts that the tool reached without being recorded."""
+
+
+class Relay(layer.Layer):
+    """Serves one connection from the tool, a request at a time."""
+
+    def __init__(self, context: Context, shared: Shared) -> None:
+        super().__init__(context)
+        self._shared = shared
+        self._client = context.client
+        address = context.server.address
+        scheme = "https" if context.client.tls else "http"
+        self._tunnel = Origin(scheme, *address[:2]) if address else None
+        self._requests = http.RequestReader()
+        self._owners: dict[Connection | commands.Command, Link] = {}
+        self._link: Link | None = None
+        """Kept between requests. A tool's connection nearly always serves one origin."""
+        self._tap: http.ResponseTap | None = None
+        self._piping = False
+        """Whether bytes now pass both ways unread, as in a tunnel."""
+        self._successor: layer.Layer | None = None
+        self._closed = False
+
+    def _handle_event(self, event: events.Event) -> Commands:
+        try:
+            yield from self._dispatch(event)
+            while self._requests.ready and not (self._tap or self._piping or self._closed):
+                yield from self._begin(self._requests.ready.popleft())
+        except Exception as error:  # mitmproxy would only log it, and leave the tool waiting
+            log.warning("a fault in the proxy ended a call: %r", error)
+            yield from self._refuse(HTTPStatus.BAD_GATEWAY, f"a fault in the proxy: {error!r}")
+
+    def _dispatch(self, event: events.Event) -> Commands:
+        if isinstance(event, events.CommandCompleted):
+            link = self._owners.pop(event.command, None)
+        elif isinstance(event, events.ConnectionClosed):
+            link = self._owners.pop(event.connection, None)
+        else:
+            link = self._owners.get(getattr(event, "connection", self._client))
+        if link:
+            yield from self._drive(link, event)
+        elif self._successor:
+            yield from self._successor.handle_event(event)
+        elif isinstance(event, events.DataReceived) and event.connection is self._client:
+            yield from self._from_tool(event.data)
+        elif isinstance(event, events.ConnectionClosed) and event.connection is self._client:
+            if self._piping and self._link and self._is_half_open(self._link):
+                yield from self._drive(self._link, Close(half=True))
+            else:
+                yield from self._hang_up(CallError("cancelled", "the tool hung up"))
+
+    def _from_tool(self, data: bytes) -> Commands:
+        if self._piping and self._link:
+            yield from self._drive(self._link, Send(data))
+            return
+        try:
+            self._requests.feed(data)
+        except http.MalformedError as error:
+            yield from self._refuse(HTTPStatus.BAD_REQUEST, f"this is not HTTP/1.1: {error}")
+        if self._requests.awaits_continue and not (self._tap or self._requests.ready):
+            self._requests.awaits_continue = False
+            yield commands.SendData(self._client, http.CONTINUE)
+
+    def _begin(self, request: http.Request) -> Commands:
+        router = self._shared.router
+        try:
+            if request.method == "CONNECT":
+                return (yield from self._connect(Url.parse(f"https://{request.target}").origin))
+            route = router.route(request.target, self._tunnel)
+        except (NoRouteError, ValueError) as error:
+            log.warning("%s", error)
+            return (yield from self._refuse(HTTPStatus.BAD_REQUEST, str(error)))
+        url = route.url
+        if route.recorded and request.wants_websocket and wire_for(unquote(url.path)):
+            # On this status a tool falls back at once to plain HTTP, which is recorded.
+            return (yield from self._refuse(HTTPStatus.UPGRADE_REQUIRED, "use HTTP, not WebSocket"))
+
+        self._tap = http.ResponseTap(request, url, keep_body=route.recorded)
+        if route.recorded:
+            self._shared.busy.add(self)
+        else:
+            self._shared.passed_by[url.origin.authority] += 1
+        proxy = router.proxy_for(url.origin)
+        plain_proxy = proxy if url.origin.scheme == "http" else None
+        origin = plain_proxy.origin if plain_proxy else url.origin
+        link = self._link
+        if link is None or link.origin != origin:
+            via = None if plain_proxy else proxy
+            link = yield from self._open(origin, tls=origin.scheme == "https", via=via)
+        yield from self._drive(link, Send(request.addressed_to(url, plain_proxy)))
+
+    def _connect(self, origin: Origin) -> Commands:
+        router = self._shared.router
+        early = bytes(self._requests.surplus or b"")
+        if router.is_us(origin) or router.serves_models(origin.host, origin.port):
+            # The addon picks what comes next, TLS or another relay, from the tool's first bytes.
+            yield from self._drop_link()
+            yield commands.SendData(self._client, http.TUNNEL_OPEN)
+            self.context.server = Server(address=(origin.host, origin.port))
+            self._successor = layer.NextLayer(self.context)
+            yield from self._successor.handle_event(events.Start())
+            if early:
+                yield from self._successor.handle_event(events.DataReceived(self._client, early))
+        else:
+            self._shared.passed_by[origin.authority] += 1
+            link = yield from self._open(origin, tls=False, via=router.proxy_for(origin))
+            self._piping = True
+            yield from self._drive(link, Send(early))
+
+    def _open(self, origin: Origin, *, tls: bool, via: Url | None) -> layer.CommandGenerator[Link]:
+        yield from self._drop_link()
+        link = self._link = Link(self.context, origin, tls=tls, via=via)
+        yield from self._drive(link, events.Start())
+        return link
+
+    def _drop_link(self) -> Commands:
+        link, self._link = self._link, None
+        if link:
+            yield from self._drive(link, Close())
+
+    def _drive(self, link: Link, event: events.Event) -> Commands:
+        """Give a link an event, and note which of mitmproxy's later events will be for it."""
+        news: list[News] = []
+        for command in link.outermost.handle_event(event):
+            if isinstance(command, News):
+                news.append(command)
+                continue
+            if command.blocking:
+                self._owners[command] = link
+            if isinstance(command, commands.OpenConnection):
+                self._owners[command.connection] = link
+            yield command
+        for item in news:
+            if link is self._link:
+                yield from self._from_server(link, item)
+
+    def _from_server(self, link: Link, news: News) -> Commands:
+        if isinstance(news, Received):
+            if self._piping or self._tap:
+                yield from self._emit(news.data)
+            else:  # such as a 408 on an idle connection, which answers no request
+                yield from self._drop_link()
+        elif isinstance(news, Opened) and news.error:
+            message = f"cannot reach {link.origin}: {news.error}"
+            if self in self._shared.busy:
+                log.warning("%s; check the address, and that the server is up", message)
+            yield from self._refuse(HTTPStatus.BAD_GATEWAY, message)
+        elif isinstance(news, Opened) and self._piping:
+            yield commands.SendData(self._client, http.TUNNEL_OPEN)
+        elif isinstance(news, Closed):
+            yield from self._server_closed(link)
+
+    def _server_closed(self, link: Link) -> Commands:
+        if self._piping and self._is_half_open(link):
+            yield commands.CloseTcpConnection(self._client, half_close=True)
+        elif self._piping or self._tap:
+            # Nothing is sent again: the server may have acted on it. The tool sees the same close.
+            whole = self._tap is not None and self._tap.ends_at_close
+            fault = CallError("broken", "the server closed the connection before the reply ended")
+            yield from self._hang_up(None if whole else fault)
+        else:
+            yield from self._drop_link()
+
+    def _is_half_open(self, link: Link) -> bool:
+        """Whether one end of a plain tunnel has finished sending while the other has not."""
+        states = {self._client.state, link.context.server.state}
+        plain = not (self._client.tls or link.context.server.tls)
+        return plain and states == {ConnectionState.OPEN, ConnectionState.CAN_WRITE}
+
+    def _emit(self, data: bytes) -> Commands:
+        """Every byte of a reply leaves here: send first, parse afterwards."""
+        yield commands.SendData(self._client, data)
+        if (tap := self._tap) is None:
+            return
+        try:
+            tap.feed(data)
+        except http.MalformedError as error:
+            self.finish(CallError("unreadable", f"the server's answer is not HTTP/1.1: {error}"))
+            self._piping = True
+            return
+        if tap.surplus is not None and self._link:
+            self.finish()
+            self._piping = True
+            yield from self._drive(self._link, Send(bytes(self._requests.surplus or b"")))
+        elif tap.complete:
+            self.finish()
+            if not tap.keep_alive or self._requests.surplus is not None:
+                yield from self._hang_up()
+
+    def _refuse(self, status: HTTPStatus, message: str) -> Commands:
+        tap = self._tap
+        fault = CallError("broken" if tap and tap.begun else "unreachable", message)
+        if not (tap and tap.begun):
+            if tap:
+                tap.exchange.fault = fault
+            yield from self._emit(http.error_response(status, message))
+        yield from self._hang_up(fault)
+
+    def _hang_up(self, fault: CallError | None = None) -> Commands:
+        """Closing the tool's connection makes mitmproxy close those to servers too."""
+        self.finish(fault)
+        self._closed, self._link = True, None
+        yield commands.CloseConnection(self._client)
+
+    def finish(self, fault: CallError | None = None) -> None:
+        """Hand the open call to the recorder, however it ended."""
+        tap, self._tap = self._tap, None
+        if tap and self in self._shared.busy:
+            self._shared.busy.remove(self)
+            tap.exchange.duration = tap.elapsed()
+            tap.exchange.fault = tap.exchange.fault or fault
+            self._shared.recorder.submit(tap.exchange)

@@ -1,0 +1,131 @@
+"""Runs mitmproxy, with our addon, on a thread of its own."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Mapping
+from concurrent.futures import Future
+from threading import Thread
+from types import TracebackType
+from typing import Self
+
+from mitmproxy import http as flows
+from mitmproxy import master, options, tls
+from mitmproxy.addons.proxyserver import Proxyserver
+from mitmproxy.addons.tlsconfig import TlsConfig
+from mitmproxy.proxy import layer, layers
+
+from reheard.proxy.environment import proxy_variables
+from reheard.proxy.http import basic_credentials
+from reheard.proxy.recorder import Recorder
+from reheard.proxy.relay import Relay, Shared
+from reheard.proxy.routing import Origin, Router
+from reheard.proxy.trust import Trust
+from reheard.traces.call import CallError
+from reheard.traces.errors import InputError
+
+_TLS_HANDSHAKE = b"\x16"
+_A_DAY = 86_400
+# Python lets a busy thread hold the interpreter for 5 ms. A reply must not wait so long for the
+# recorder.
+_THREAD_SWITCH_SECONDS = 0.0001
+
+
+class Addon:
+    def __init__(self, shared: Shared) -> None:
+        self.shared = shared
+        self.distrusting: set[str] = set()
+        """Hosts for which the tool refused our certificate."""
+
+    def next_layer(self, data: layer.NextLayer) -> None:
+        context = data.context
+        if context.server.address and data.data_client().startswith(_TLS_HANDSHAKE):
+            data.layer = layers.ClientTLSLayer(context)
+        else:
+            data.layer = Relay(context, self.shared)
+
+    def tls_clienthello(self, data: tls.ClientHelloData) -> None:
+        offers = data.client_hello.alpn_protocols
+        if offers and b"http/1.1" not in offers and b"http/1.0" not in offers:
+            data.ignore_connection = True  # gRPC, which the relay could only break
+            self.shared.passed_by[f"{data.client_hello.sni} (HTTP/2 only)"] += 1
+
+    def tls_failed_client(self, data: tls.TlsData) -> None:
+        if address := data.context.server.address:
+            self.distrusting.add(address[0])
+
+    def http_connect_upstream(self, flow: flows.HTTPFlow) -> None:
+        proxy = self.shared.router.proxy_for(Origin("https", flow.request.host, flow.request.port))
+        if proxy and proxy.userinfo:
+            flow.request.headers["Proxy-Authorization"] = basic_credentials(proxy)
+
+    def done(self) -> None:
+        for relay in list(self.shared.busy):
+            relay.finish(CallError("cancelled", "the recording ended first"))
+
+
+class Proxy:
+    """Listens on loopback while it is entered. mitmproxy allows one to a process at a time."""
+
+    def __init__(
+        self, router: Router, recorder: Recorder, environment: Mapping[str, str], port: int = 0
+    ) -> None:
+        self.router = router
+        self.addon = Addon(Shared(router, recorder))
+        self._environment = environment
+        self._trust = Trust(environment)
+        self._port = port
+        self._listening: Future[master.Master] = Future()
+        self._thread = Thread(target=lambda: asyncio.run(self._serve()), daemon=True)
+
+    def __enter__(self) -> Self:
+        sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
+        self._thread.start()
+        self._listening.result()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self._listening.result().shutdown()  # type: ignore[no-untyped-call]
+        self._thread.join()
+
+    def variables(self) -> dict[str, str]:
+        """What to add to a tool's environment for its model calls to come here."""
+        return proxy_variables(self.router, self._environment) | self._trust.for_tool()
+
+    async def _serve(self) -> None:
+        server = Proxyserver()  # type: ignore[no-untyped-call]
+        try:
+            running = await self._listen(server)
+        except Exception as error:
+            self._listening.set_exception(error)
+            return
+        # run() begins by clearing any request to stop, so announce only once it has begun.
+        asyncio.get_running_loop().call_soon(self._listening.set_result, running)
+        try:
+            await running.run()
+        finally:
+            await server.servers.update([])  # listeners outlive the master
+
+    async def _listen(self, server: Proxyserver) -> master.Master:
+        settings = options.Options(
+            listen_host="127.0.0.1",
+            listen_port=self._port,
+            confdir=str(self._trust.folder),
+            http2=False,
+            ssl_verify_upstream_trusted_ca=self._trust.for_upstream(),
+            ssl_verify_upstream_trusted_confdir=self._environment.get("SSL_CERT_DIR") or None,
+            tcp_timeout=_A_DAY,  # the default cuts off a model that thinks for ten minutes
+        )
+        running = master.Master(settings)
+        running.addons.add(server, self.addon, TlsConfig())  # type: ignore[no-untyped-call]
+        settings.update(connection_strategy="lazy")  # type: ignore[no-untyped-call]
+        if not await server.setup_servers():
+            error = next(iter(server.servers)).last_exception
+            cause = (
+                os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
+            )
+            raise InputError(f"cannot listen on port {self._port}: {cause}; choose another --port")
+        self.router.port = server.listen_addrs()[0][1]
+        return running
