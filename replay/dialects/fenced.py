@@ -1,0 +1,60 @@
+"""The dialect of fenced code: which blocks are meant to be run, and which are only shown."""
+
+import re
+
+from reheard.replay.actions import Action, Code
+from reheard.replay.dialects import fences
+from reheard.replay.dialects.base import Dialect, Found, lead_in
+from reheard.replay.dialects.json_calls import standalone_calls
+
+_SHOWN = frozenset(
+    ["text", "txt", "plain", "plaintext", "none", "console", "terminal", "shell-session", "sh-session", "shellsession", "pycon", "output", "out", "stdout", "stderr", "result", "log", "logs", "error", "traceback", "pytb", "diff", "patch", "udiff", "json", "jsonc", "jsonl", "json5", "yaml", "yml", "toml", "ini", "cfg", "conf", "env", "dotenv", "csv", "tsv", "xml", "html", "css", "markdown", "md", "rst", "mermaid", "math", "latex", "http", "tree", "thinking"]
+)
+_INTRODUCES_OUTPUT = re.compile(
+    r"\b(?:outputs?|prints?|printed|results?|returns?|returned|shows?|showed|displays?|displayed"
+    r"|contains?|contents?|reads|says|said|produce[sd]|gives|gave|got|was|were|looks?|looked|see"
+    r"|error|failure|traceback|example|structure|summary|log|(?:updated|final) \w+)\b",
+    re.IGNORECASE,
+)
+_ANNOUNCES = re.compile(r"\b(?:let['\u2019]?s|let me|(?:I|we)(?:['\u2019]ll| will| need))\b", re.I)
+_LOOKS_LIKE_OUTPUT = re.compile(r"Traceback \(most|\$ |>>> |\w*(?:Error|Exception): |[├└]")
+
+
+def _read(text: str, marker: re.Match[str], *, repair: bool) -> Found:
+    blocks, end = fences.read_blocks(text, marker.start(), repair=repair)
+    actions: list[Action] = []
+    unfinished, flaw = False, None
+    for block in blocks:
+        calls = []
+        if repair and block.language.lower() in ("json", "", "tool_call"):
+            calls = standalone_calls(block.code, text, block.start, block.end)
+        if calls or _is_to_be_run(block, text):
+            actions += calls or [Code(block.language, block.code)]
+            unfinished = block.flaw == fences.NEVER_CLOSED
+        flaw = flaw or block.flaw
+    return Found(actions, end, unfinished, flaw)
+
+
+def _is_to_be_run(block: fences.Block, text: str) -> bool:
+    if not block.code or block.language.lower() in _SHOWN:
+        return False
+    if block.language:
+        return True
+    sentence = lead_in(text, block.start)
+    introduced = sentence.rstrip("*").endswith(":") and _INTRODUCES_OUTPUT.search(sentence)
+    shown = introduced and not _ANNOUNCES.search(sentence)
+    return not shown and not _LOOKS_LIKE_OUTPUT.match(block.code)
+
+
+FENCE = Dialect(
+    name="fence",
+    marker=fences.MARKER,
+    read=lambda text, marker: _read(text, marker, repair=True),
+    hint="To act, write a fenced code block tagged sh or python, each fence on a line of its own.",
+)
+COMMONMARK = Dialect(
+    name="commonmark",
+    marker=fences.MARKER,
+    read=lambda text, marker: _read(text, marker, repair=False),
+    hint=FENCE.hint,
+)

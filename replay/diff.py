@@ -1,0 +1,150 @@
+"""Puts a run's replies through two parsers, and says where and why they differ."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from reheard.replay.actions import Action, Code, ToolUse, same_action
+from reheard.replay.parsers.base import Parsed, Parser
+from reheard.replay.stall import is_stall
+from reheard.replay.turns import Turn, main_thread, turns_of
+from reheard.traces.call import CallReply
+from reheard.traces.jsontext import loads_or_none
+from reheard.traces.run import Run
+
+type Change = Literal["lost", "changed", "recovered"]
+CHANGES: tuple[Change, ...] = ("lost", "changed", "recovered")
+"""Regressions first."""
+
+# A close that is glued to the next opener, or to the end of a line of code.
+_GLUED_FENCE = re.compile(
+    r"(?m)(?:``````|``` ```|~~~~~~)[A-Za-z]|[^\s`] ?```+(?:<[^<>\s]+>)?[ \t]*$"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    turn: Turn[CallReply]
+    change: Change
+    cause: str
+    before: Parsed
+    after: Parsed
+
+    def as_row(self) -> dict[str, Any]:
+        return {
+            "thread": self.turn.call.thread,
+            "round": self.turn.call.round,
+            "change": self.change,
+            "cause": self.cause,
+            "before": self.before.actions,
+            "after": self.after.actions,
+            "before_error": self.before.error,
+            "after_error": self.after.error,
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class GuardDifference:
+    turn: Turn[CallReply]
+    change: Literal["caught", "missed"]
+
+
+@dataclass(slots=True)
+class Replayed:
+    run: Run
+    rounds: int
+    differences: list[Difference] = field(default_factory=list)
+    guard_differences: list[GuardDifference] = field(default_factory=list)
+    stalled_on: Turn[CallReply] | None = None
+    """The reply that ended the run, if it was a stall."""
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    parser: Parser
+    baseline: Parser
+    guards: tuple[Parser, Parser] | None = None
+    """The new one, then the old."""
+
+    def replay(self, run: Run) -> Replayed:
+        turns = turns_of(run.read(CallReply))
+        last = next(reversed(main_thread(turns)), None)
+        replayed = Replayed(run, len(turns))
+        for turn in turns:
+            before, after = self.baseline.parse(turn), self.parser.parse(turn)
+            if difference := compare(turn, before, after):
+                replayed.differences.append(difference)
+            if after.actions or turn.reply.tool_calls or turn.call.cut_off:
+                continue
+            stalls = turn is last and not turn.reply.refusal and is_stall(turn.reply.text)
+            if self.guards:
+                now, then = (guard.is_stall(turn) for guard in self.guards)
+                stalls = stalls or (turn is last and now)
+                if now != then:
+                    change = GuardDifference(turn, "caught" if now else "missed")
+                    replayed.guard_differences.append(change)
+            if stalls:
+                replayed.stalled_on = turn
+        return replayed
+
+    def check(self) -> None:
+        """After the last run: raise if a parser never worked."""
+        for pair in filter(None, [(self.parser, self.baseline), self.guards]):
+            pair[0].check(is_baseline=False)
+            pair[1].check(is_baseline=True)
+
+
+def compare(turn: Turn[CallReply], before: Parsed, after: Parsed) -> Difference | None:
+    old, new = _from_text(before.actions, turn), _from_text(after.actions, turn)
+    if len(old) == len(new) and all(map(same_action, old, new)):
+        return None
+    glued_before, glued_after = _glued_fences(old), _glued_fences(new)
+    change: Change
+    if not old or not new:
+        change = "recovered" if new else "lost"
+    elif glued_before != glued_after:
+        change = "recovered" if glued_after < glued_before else "lost"
+    else:
+        change = "changed"
+    return Difference(turn, change, _cause(turn, change, old, new, after.error), before, after)
+
+
+def _from_text(actions: Sequence[Action], turn: Turn[CallReply]) -> Sequence[Action]:
+    """A `cmd:` parser may hand native calls back, while one that sees only text cannot."""
+    if not turn.reply.tool_calls:
+        return actions
+    native = [ToolUse(call.name, loads_or_none(call.arguments)) for call in turn.reply.tool_calls]
+    return [action for action in actions if action not in native]
+
+
+def _glued_fences(actions: Sequence[Action]) -> int:
+    codes = (action.code for action in actions if isinstance(action, Code))
+    return sum(len(_GLUED_FENCE.findall(code)) for code in codes if "```" in code or "~~~" in code)
+
+
+def _cause(
+    turn: Turn[CallReply],
+    change: Change,
+    old: Sequence[Action],
+    new: Sequence[Action],
+    error: str | None,
+) -> str:
+    reading = turn.read()
+    if turn.call.cut_off:
+        return "reply cut off"
+    if reading.flaw:
+        return reading.flaw
+    if reading.dialect not in (None, "fence"):
+        return f"{reading.dialect} call"
+    if change == "lost" and error:
+        return "the parser now fails"
+    if not (old and new):
+        blocks = len(reading.actions)
+        return {0: "no action by our reading", 1: "one well-formed block"}.get(
+            blocks, "several blocks"
+        )
+    if len(old) != len(new):
+        return "more actions" if len(new) > len(old) else "fewer actions"
+    same_code = [str(action).strip() for action in old] == [str(action).strip() for action in new]
+    return "another language" if same_code else "other code"

@@ -1,0 +1,1 @@
+"""Parsers and guards, ours and the user's, behind one interface."""

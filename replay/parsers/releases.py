@@ -1,0 +1,58 @@
+"""A released package, installed once into an environment of its own."""
+
+import fcntl
+import logging
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from reheard.traces.errors import ParserError
+from reheard.traces.store import private_folder
+
+log = logging.getLogger(__name__)
+
+# An old release pins old dependencies, which have wheels only for the Pythons of their day.
+_PYTHONS = ("3.12", sys.executable, "3.11", "3.10")
+
+
+def environment_with(requirement: str) -> Path:
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]*(\[[\w,.-]+])?==[\w.+!-]+", requirement):
+        raise ParserError(f"{requirement} names no release; write pypi:NAME==VERSION:module:func")
+    folder = private_folder("releases") / re.sub(r"[^\w.]+", "-", requirement.lower())
+    with folder.with_name(f"{folder.name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not ((folder / "installed").exists() and (folder / "bin/python").exists()):
+            log.info("installing %s, once, in %s", requirement, folder)
+            _install(requirement, folder)
+            (folder / "installed").touch()
+    return folder
+
+
+def _install(requirement: str, folder: Path) -> None:
+    from uv import find_uv_bin
+
+    # uv cannot see through pyenv's shims to the versions that are not selected.
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    path = os.pathsep.join([*os.get_exec_path(), *map(str, pyenv.glob("versions/*/bin"))])
+
+    def uv(*arguments: str | Path) -> str | None:
+        done = subprocess.run(
+            [find_uv_bin(), "--quiet", *arguments],
+            env={**os.environ, "PATH": path},
+            cwd=folder.parent,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        return done.stderr if done.returncode else None
+
+    failures = []
+    for python in _PYTHONS:
+        if uv("venv", "--clear", "--no-python-downloads", "--python", python, folder) is None:
+            failure = uv("pip", "install", "--python", folder, requirement)
+            if failure is None:
+                return
+            failures.append(" ".join(failure.split())[:300])
+    raise ParserError(f"cannot install {requirement}: {next(iter(failures), 'no Python found')}")

@@ -1,0 +1,54 @@
+"""The replies of a run that its tool had to act on."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from reheard.replay import builtin
+from reheard.traces.call import CallReply, Reply
+from reheard.traces.messages import Tool
+
+
+@dataclass(frozen=True, slots=True)
+class Turn[View: CallReply]:
+    call: View
+    reply: Reply
+    tools: Sequence[Tool] = ()
+    """Those that the request offered."""
+
+    def read(self) -> builtin.Reading:
+        call = self.call
+        model = call.model or call.requested_model
+        return builtin.read(self.reply.text, model, cut_off=call.cut_off, tools=self.tools)
+
+
+def turns_of[View: CallReply](calls: Iterable[View]) -> list[Turn[View]]:
+    """A failed attempt counts only if the tool made no other in that round."""
+    offered: dict[int | None, Sequence[Tool]] = {}
+    last_attempt: dict[tuple[int | None, int | None], int] = {}
+    turns = []
+    for call in calls:
+        tools = offered[call.seq] = (
+            offered.get(call.parent, ()) if call.tools is None else call.tools
+        )
+        last_attempt[call.thread, call.round] = call.seq
+        if call.reply and call.thread is not None:
+            turns.append(Turn(call, call.reply, tools))
+    return [
+        turn
+        for turn in turns
+        if turn.call.error is None
+        or last_attempt[turn.call.thread, turn.call.round] == turn.call.seq
+    ]
+
+
+def main_thread[View: CallReply](turns: Sequence[Turn[View]]) -> list[Turn[View]]:
+    """The first conversation that went past one round, or else the one that was shown the most."""
+    lengths = Counter(turn.call.thread for turn in turns)
+    thread = next((thread for thread, length in lengths.items() if length > 1), None)
+    if thread is None and turns:
+        largest = max(
+            turns, key=lambda t: (len(t.tools), t.call.usage.prompt if t.call.usage else 0)
+        )
+        thread = largest.call.thread
+    return [turn for turn in turns if turn.call.thread == thread]

@@ -1,0 +1,1 @@
+"""Where actions are run and work is graded."""
