@@ -1,0 +1,58 @@
+"""Runs and their calls as Polars frames."""
+
+from collections.abc import Iterable, Sequence
+from io import BytesIO
+from itertools import batched
+
+import msgspec
+import polars as pl
+
+from reheard.analysis.pricing import with_costs
+from reheard.analysis.schema import schema_of
+from reheard.traces.call import CallStats
+from reheard.traces.run import Run
+
+TOKENS = ["input", "cache_read", "cache_write", "output"]
+
+_CALL_SCHEMA = schema_of(CallStats)
+_RUN_SCHEMA = pl.Schema(
+    {"run": pl.String, "folder": pl.String, "tool": pl.String, "model": pl.String}
+    | {"task": pl.String, "started": pl.Datetime("us", "UTC"), "ended": pl.String}
+    | {"result": pl.String}
+)
+_BATCH = 20_000
+
+
+def runs_frame(runs: Sequence[Run]) -> pl.DataFrame:
+    """A row for each run. `run_index` is its place in `runs`, since copies share an id."""
+    rows = [_run_row(run) for run in runs]
+    return pl.DataFrame(rows, schema=_RUN_SCHEMA, orient="row").with_row_index("run_index")
+
+
+def _run_row(run: Run) -> tuple[object, ...]:
+    it = run.summary
+    ended = "cut short" if it.cut_short else it.ended
+    if ended is None and it.source != "imported" and it.started:
+        ended = "recording"
+    return it.id, str(run.folder), it.tool, it.model, it.task, it.started, ended, it.result
+
+
+def calls_frame(runs: Iterable[Run]) -> pl.DataFrame:
+    """A row for each model call, with its tokens and its `cost_usd`."""
+    calls = (
+        (index, call)
+        for index, run in enumerate(runs)
+        for call in run.read(CallStats)
+        if call.is_model_call
+    )
+    frames = [_frame(batch) for batch in batched(calls, _BATCH)] or [_frame(())]
+    return with_costs(pl.concat(frames)).with_columns(pl.col("usage").struct.field(*TOKENS))
+
+
+def _frame(batch: Sequence[tuple[int, CallStats]]) -> pl.DataFrame:
+    # Polars rejects a whole file for one torn line, so it is handed only lines that were read.
+    lines = msgspec.json.Encoder().encode_lines([call for _, call in batch])
+    frame = (
+        pl.read_ndjson(BytesIO(lines), schema=_CALL_SCHEMA) if batch else _CALL_SCHEMA.to_frame()
+    )
+    return frame.with_columns(run_index=pl.Series([index for index, _ in batch], dtype=pl.UInt32))

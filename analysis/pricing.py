@@ -1,0 +1,116 @@
+"""Puts dollars on a frame of calls."""
+
+from datetime import UTC, datetime
+
+import polars as pl
+
+from reheard.analysis.prices import UNITS, Offer, rate_rows
+
+_OFFER = ["provider", "url", "model", "service_tier", "speed", "day"]
+_PASS_COUNTS = ["input", "cache_read", "cache_write", "output", "cache_write_1h"]
+_CALL_COUNTS = ["input_audio", "output_audio", "output_image", "reasoning", "web_searches"]
+_TIME = pl.Datetime("us", "UTC")
+_RATES = pl.Schema(
+    {"offer": pl.UInt32, "since": _TIME, "until": _TIME, "above": pl.Int64, "up_to": pl.Int64}
+    | {"is_own_list": pl.Boolean}
+    | {f"{unit}_rate": pl.Float64 for unit in UNITS}
+)
+_FREE = r"(?i)[-:]free$"
+
+
+def with_costs(calls: pl.DataFrame) -> pl.DataFrame:
+    """Add `cost_usd`, null where it is unknown, and `priced_by`, which says where it came from."""
+    calls = calls.with_row_index("row")
+    reported = pl.col("usage").struct.field("cost_usd")
+    is_free = pl.any_horizontal(pl.col("model", "requested_model").str.contains(_FREE))
+    # A request that was refused, or never arrived, is not billed.
+    kind = pl.col("error").struct.field("kind")
+    is_unbilled = pl.col("usage").is_null() & kind.is_in(["http", "unreachable"])
+    priced_by = (
+        pl.when(pl.col("source") == "replayed")
+        .then(pl.lit("replayed"))
+        .when(reported.is_not_null())
+        .then(pl.lit("provider"))
+        .when(is_unbilled)
+        .then(pl.lit("not billed"))
+        .when(is_free)
+        .then(pl.lit("free"))
+        .when(pl.col("listed").is_not_null())
+        .then(pl.when("is_own_list").then(pl.lit("list")).otherwise(pl.lit("maker's list")))
+    )
+    cost = (
+        pl.when(pl.col("priced_by").is_in(["replayed", "free"]))
+        .then(0.0)
+        .otherwise(pl.coalesce(reported, "listed"))
+    )
+    return (
+        calls.join(_list_prices(calls), on="row", how="left", maintain_order="left")
+        .with_columns(priced_by=priced_by)
+        .with_columns(cost_usd=cost)
+        .drop("row", "listed", "is_own_list")
+    )
+
+
+def _list_prices(calls: pl.DataFrame) -> pl.DataFrame:
+    passes = _passes(calls)
+    offers = passes.select(_OFFER).unique().with_row_index("offer")
+    rows = [
+        {"offer": index, **rates}
+        for index, *terms in offers.iter_rows()
+        for rates in rate_rows(Offer(*terms))
+    ]
+    prompt = pl.sum_horizontal("input", "cache_read", "cache_write")
+    counts = {unit: pl.col(unit) for unit in UNITS} | {
+        "input": pl.col("input") - pl.col("input_audio"),
+        "cache_write": pl.col("cache_write") - pl.col("cache_write_1h"),
+        "output": pl.col("output") - pl.sum_horizontal("output_audio", "output_image", "reasoning"),
+    }
+    dollars = pl.sum_horizontal(count * pl.col(f"{unit}_rate") for unit, count in counts.items())
+    return (
+        passes.lazy()
+        .join(offers.lazy(), on=_OFFER, nulls_equal=True)
+        .join(pl.LazyFrame(rows, schema=_RATES), on="offer")
+        .filter(
+            pl.col("at").is_between("since", "until", closed="left"),
+            prompt.is_between("above", "up_to", closed="right"),
+        )
+        .group_by("row")
+        .agg(
+            # One pass without a price leaves the whole call without one.
+            listed=pl.when(pl.len() == pl.col("passes").first()).then(dollars.sum()),
+            is_own_list=pl.col("is_own_list").all(),
+        )
+        .collect()
+    )
+
+
+def _passes(calls: pl.DataFrame) -> pl.DataFrame:
+    """A row for each billed pass. What is counted by the call goes on its first."""
+    usage = pl.col("usage").struct
+    at = pl.col("started").fill_null(datetime.now(UTC))
+    whole = calls.filter(pl.col("usage").is_not_null(), pl.col("model").is_not_null()).select(
+        "row",
+        "provider",
+        "model",
+        # Enough of the URL to tell price lists apart.
+        pl.col("url").str.extract(r"^([^/]*//(?:[^/?]*/?){1,6})"),
+        usage.field("service_tier", "speed", *_PASS_COUNTS, *_CALL_COUNTS),
+        at=at,
+        day=at.dt.date(),
+        each=usage.field("passes"),
+        passes=usage.field("passes").list.len().clip(lower_bound=1),
+        requests=pl.lit(1, pl.Int64),
+    )
+    each = pl.col("each").struct
+    several = (
+        whole.filter(pl.col("each").list.len() > 0)
+        .explode("each")
+        .with_columns(
+            each.field(*_PASS_COUNTS),
+            pl.col(*_CALL_COUNTS, "requests") * pl.col("row").is_first_distinct(),
+            model=pl.coalesce(each.field("model"), "model"),
+        )
+    )
+    return pl.concat(
+        [whole.filter(pl.col("each").list.len() == 0).drop("each"), several.drop("each")]
+    )

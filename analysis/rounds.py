@@ -1,0 +1,70 @@
+"""One run call by call, and the audit's findings with their prices."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import polars as pl
+
+from reheard.analysis.costs import SPEND, Bill
+from reheard.analysis.frames import TOKENS
+from reheard.replay.actions import Action, ToolUse
+from reheard.replay.audit import Finding, Round, findings_in, rounds_of
+from reheard.traces.jsontext import loads_or_none
+
+_FINDING_SCHEMA = pl.Schema(
+    {"run_index": pl.UInt32, "seq": pl.Int64, "run": pl.String, "kind": pl.String}
+    | {"dialect": pl.String, "detail": pl.String}
+)
+
+
+def analyze(bill: Bill) -> list[dict[str, object]]:
+    """A row for each call of the bill's one run."""
+    (run,) = bill.runs
+    calls = list(run.calls())
+    rounds = {round.turn.call.seq: round for round in rounds_of(calls)}
+    kinds = defaultdict(list)
+    for finding in findings_in(list(rounds.values())):
+        kinds[finding.call.seq].append(finding.kind)
+    follows = {call.seq: call.follows for call in calls}
+    times = "first_token_ms", "duration_ms"
+    columns = "seq", "thread", "round", "model", *TOKENS, "cost_usd", *times, "error"
+    rows = bill.calls.select(columns).to_dicts()
+    for row in rows:
+        round = rounds.get(row["seq"])
+        row["follows"] = follows.get(row["seq"])
+        row["actions"] = _actions(round) if round else []
+        row["action_error"] = round.failure if round else None
+        row["findings"] = kinds[row["seq"]]
+    return rows
+
+
+def _actions(round: Round) -> Sequence[Action]:
+    native = round.turn.reply.tool_calls
+    calls = [ToolUse(call.name, loads_or_none(call.arguments) or call.arguments) for call in native]
+    return calls or round.reading.actions
+
+
+def findings_frame(bill: Bill, findings: Sequence[Sequence[Finding]]) -> pl.DataFrame:
+    """`findings` holds a list for each of the bill's runs."""
+    rows = [
+        (index, one.call.seq, run.id, one.kind, one.dialect, one.detail)
+        for index, (run, found) in enumerate(zip(bill.runs, findings, strict=True))
+        for one in found
+    ]
+    frame = pl.DataFrame(rows, _FINDING_SCHEMA, orient="row")
+    return frame.join(bill.calls, on=["run_index", "seq"], maintain_order="left")
+
+
+def causes(findings: pl.DataFrame) -> pl.DataFrame:
+    """Ranked by dollars, and by tokens where the model is free or has no price."""
+    keys = ["kind", "detail", "model", "dialect"]
+    return (
+        findings.group_by(keys)
+        .agg(
+            pl.col("run_index").n_unique().alias("runs"),
+            *SPEND,
+            first_seen=pl.format("{} round {}", "run", "round").first(),
+        )
+        .with_columns(tokens=pl.sum_horizontal(TOKENS))
+        .sort(pl.col("cost_usd").fill_null(0), "tokens", "calls", *keys, descending=True)
+    )

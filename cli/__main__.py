@@ -1,0 +1,3 @@
+from reheard.cli.main import main
+
+main(prog_name="reheard")

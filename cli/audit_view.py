@@ -1,0 +1,41 @@
+"""How an audit looks."""
+
+from collections.abc import Sequence
+
+import click
+
+from reheard.analysis.costs import Bill
+from reheard.analysis.frames import TOKENS
+from reheard.analysis.rounds import causes, findings_frame
+from reheard.cli import notices, tables
+from reheard.cli.cost_views import spent
+from reheard.cli.tables import COST, Column, print_rows
+from reheard.replay.audit import audit
+from reheard.traces.run import Run
+from reheard.traces.text import counted, one_line
+
+_FIELDS = ["run", "thread", "round", "kind", "dialect", "detail", "model", *TOKENS, "cost_usd"]
+
+
+def print_audit(runs: Sequence[Run], format: str) -> None:
+    found = [audit(run) for run in notices.progress(runs, "Auditing")]
+    bill = Bill(runs)
+    findings = findings_frame(bill, found)
+    if format in ("json", "csv"):
+        return print_rows(findings.select(_FIELDS).to_dicts(), list(map(Column, _FIELDS)), format)
+    rounds = set(findings.select("run_index", "seq").iter_rows())
+    looked_at = f"{counted(bill.total().calls, 'call')} of {counted(len(runs), 'run')}"
+    if not rounds:
+        return click.echo(f"Nothing found in {looked_at}.")
+    click.echo(f"{counted(len(rounds), 'wasted round')} in {looked_at}: {spent(bill.of(rounds))}\n")
+    rows = causes(findings).to_dicts()
+    columns = [
+        Column("kind"),
+        Column("detail", "cause"),
+        Column("model"),
+        Column("calls", "rounds", tables.count, is_number=True),
+        Column("tokens", show=tables.tokens, is_number=True),
+        COST,
+    ]
+    print_rows(rows, columns, format)
+    return click.echo(f"\nThe first cause shows in {one_line(rows[0]['first_seen'])}.")

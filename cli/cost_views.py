@@ -1,0 +1,101 @@
+"""How bills, runs and rounds look."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from reheard.analysis.costs import Bill, Spend
+from reheard.analysis.rounds import analyze
+from reheard.cli import notices, tables
+from reheard.cli.tables import CALLS, COST, RUNS, TOKENS, UNPRICED, Column, Row, print_rows
+from reheard.traces.text import counted, one_line
+
+_CURVE_WIDTH = 12
+_ACTION_WIDTH = 26
+
+
+def spent(spend: Spend) -> str:
+    """`3.30M tokens, $0.2331`, with whatever is not known said so."""
+    used = "tokens unknown" if spend.tokens is None else f"{tables.tokens(spend.tokens)} tokens"
+    if spend.cost_usd is None:
+        return f"{used}, cost unknown"
+    partial = f" and {counted(spend.unpriced_calls, 'unpriced call')}" * bool(spend.unpriced_calls)
+    return f"{used}, {tables.dollars(spend.cost_usd)}{partial}"
+
+
+def say_caveats(bill: Bill) -> None:
+    for caveat in bill.caveats():
+        notices.say(caveat)
+
+
+def print_costs(bill: Bill, keys: Sequence[str], format: str) -> None:
+    rows = bill.by(keys).to_dicts()
+    keys = list(dict.fromkeys(keys))
+    if format in ("table", "markdown") and len(rows) > 1:
+        rows.append({keys[0]: "total", "runs": bill.calls["run_index"].n_unique()})
+        rows[-1] |= asdict(bill.total())
+    print_rows(rows, [*map(Column, keys), RUNS, CALLS, *TOKENS, COST, UNPRICED], format)
+
+
+def print_runs(bill: Bill, format: str) -> None:
+    rows = bill.by_run().to_dicts()
+    if format in ("table", "markdown"):
+        for row in rows:
+            unusual = row["ended"] not in (None, "finished")
+            outcome = (row["result"] or "").upper(), row["ended"] if unusual else ""
+            row["outcome"] = ", ".join(filter(None, outcome))
+    columns = [
+        Column("run"),
+        Column("started", show=tables.local_time),
+        Column("tool"),
+        Column("model"),
+        Column("outcome", "result", optional=True),
+        CALLS,
+        COST,
+        UNPRICED,
+    ]
+    print_rows(rows, columns, format)
+
+
+def print_analysis(bill: Bill, format: str) -> None:
+    rows = analyze(bill)
+    if format in ("json", "csv"):
+        return print_rows(rows, [Column("round")], format)
+    summary = bill.runs[0].summary
+    facts = summary.id, summary.tool, summary.model, summary.ended, (summary.result or "").upper()
+    click.echo(one_line(", ".join(filter(None, facts))))
+    click.echo(f"{counted(len(rows), 'call')}, {spent(bill.total())}\n")
+    largest = max((sum(_segments(row)) for row in rows), default=0) or 1
+    several_threads = len({row["thread"] for row in rows}) > 1
+    shown = [line for row in rows for line in _lines(row, largest, several_threads)]
+    columns = [Column("round", is_number=True), Column("curve", "tokens"), *TOKENS, COST]
+    print_rows(shown, [*columns, Column("action")], format)
+    click.echo("\n░ cached  ▒ fresh  █ output")
+    return None
+
+
+def _segments(row: Row) -> list[int]:
+    fresh = (row["input"] or 0) + (row["cache_write"] or 0)
+    return [row["cache_read"] or 0, fresh, row["output"] or 0]
+
+
+def _lines(row: dict[str, Any], largest: int, several_threads: bool) -> list[Row]:
+    """The round, then a line for each further action and for each thing that went wrong."""
+    curve, so_far = "", 0
+    for glyph, size in zip("░▒█", _segments(row), strict=True):
+        so_far += size
+        curve = curve.ljust(round(so_far / largest * _CURVE_WIDTH), glyph)
+    error = row["error"]
+    width = max(tables.terminal_width() - 80, 0) + _ACTION_WIDTH
+    notes = [
+        *(one_line(str(action), width) for action in row["actions"]),
+        *(f"({row['follows']})" for _ in range(row["follows"] in ("retry", "compaction"))),
+        *([f"! {error['kind']}: {one_line(error['message'], 200)}"] if error else []),
+        *([f"! {', '.join(row['findings'])}"] if row["findings"] else []),
+        *([f"! {one_line(row['action_error'], width - 2)}"] if row["action_error"] else []),
+    ]
+    place = f"{row['thread']}.{row['round']}" if several_threads and row["round"] else row["round"]
+    first = row | {"round": place, "curve": curve, "action": next(iter(notes), "")}
+    return [first, *({"action": note} for note in notes[1:])]

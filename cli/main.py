@@ -1,0 +1,55 @@
+"""The `reheard` command. Each subcommand imports what it needs only when it runs."""
+
+from typing import Any
+
+import click
+
+from reheard.cli import agent, audit, costs, demo, importing, notices, record, replay
+
+
+class _Group(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order of use
+
+    def invoke(self, ctx: click.Context) -> Any:
+        notices.install()
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly, as `| head` expects
+        except Exception as error:
+            from reheard.traces.errors import ReheardError
+            from reheard.traces.text import one_line
+
+            if not isinstance(error, ReheardError | OSError):
+                raise
+            click.echo(f"reheard: {one_line(str(error))}", err=True)
+            ctx.exit(2)
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="reheard")
+def main() -> None:
+    """Record a coding agent's model calls, replay them through a new parser, and get the bill.
+
+    \b
+      reheard demo
+      reheard record -- aider --message "fix the tests"
+      reheard replay last --parser agent.py:parse
+      reheard cost
+    """
+
+
+for command in (
+    demo.demo,
+    record.record,
+    record.serve,
+    importing.import_,
+    costs.runs,
+    costs.analyze,
+    audit.audit,
+    replay.replay,
+    costs.cost,
+    agent.agent,
+):
+    main.add_command(command)

@@ -1,0 +1,64 @@
+"""What `record` and `serve` say, all of it on stderr."""
+
+import shlex
+import sys
+from collections.abc import Mapping
+
+import click
+
+from reheard.cli.notices import say
+from reheard.lab.record import Recorded
+from reheard.traces.call import Call, CallStats
+from reheard.traces.text import counted, one_line
+
+
+def say_ready(address: str, variables: Mapping[str, str]) -> None:
+    say(f"listening on {address}; in the tool's shell, run:")
+    for name, value in variables.items():
+        click.echo(f"  export {name}={shlex.quote(value)}", err=True)
+
+
+def say_call(call: Call) -> None:
+    if call.is_model_call and sys.stderr.isatty():  # a pipe that nobody reads would stop recording
+        usage = call.usage and f"{call.usage.prompt:,} in, {call.usage.output:,} out"
+        outcome = call.error.message if call.error else usage or "no usage"
+        say(one_line(f"{call.status} {call.model}: {outcome}", 70))
+
+
+def say_outcome(recorded: Recorded) -> None:
+    summary = recorded.run.summary
+    if summary.ended == "timeout":
+        say("the time was up, and the tool was ended")
+    if summary.lost_calls:
+        say(f"{counted(summary.lost_calls, 'call')} reached the model but not the trace")
+    if summary.calls:
+        _say_bill(recorded)
+    elif not summary.lost_calls:
+        _say_why_none(recorded)
+    say(f"run {summary.id} is in {recorded.run.folder}")
+
+
+def _say_bill(recorded: Recorded) -> None:
+    from reheard.analysis.costs import Bill
+    from reheard.cli.cost_views import say_caveats, spent
+
+    bill, summary = Bill([recorded.run]), recorded.run.summary
+    failed = f" ({summary.failed_calls:,} failed)" * bool(summary.failed_calls)
+    say(f"{counted(summary.calls, 'call')}{failed}, {spent(bill.total())}")
+    say_caveats(bill)
+
+
+def _say_why_none(recorded: Recorded) -> None:
+    say("no model call was recorded")
+    others = {f"{call.method} {call.url}": None for call in recorded.run.read(CallStats)}
+    if recorded.distrusting:
+        say(f"the tool refused our certificate for {', '.join(recorded.distrusting)}")
+        say("give it the file in $SSL_CERT_FILE as its CA bundle, or use --upstream URL")
+    elif recorded.passed_by:
+        say(f"the tool contacted {', '.join(recorded.passed_by[:8])}")
+        say(f"if one of these serves the model, add: --host {recorded.passed_by[0].split()[0]}")
+    elif others:
+        say(f"no wire reads what it sent, such as {next(iter(others))}; that is kept raw")
+    else:
+        say("the tool contacted no host through the proxy")
+        say("if its model is local, or it ignores HTTPS_PROXY, add: --upstream URL")
