@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from io import BytesIO
 from itertools import batched
+from typing import Any
 
 import msgspec
 import polars as pl
@@ -15,7 +16,7 @@ from reheard.traces.run import Run
 TOKENS = ["input", "cache_read", "cache_write", "output"]
 
 _CALL_SCHEMA = schema_of(CallStats)
-_RUN_SCHEMA = pl.Schema(
+_RUN_SCHEMA: dict[str, Any] = (
     {"run": pl.String, "folder": pl.String, "tool": pl.String, "model": pl.String}
     | {"task": pl.String, "started": pl.Datetime("us", "UTC"), "ended": pl.String}
     | {"result": pl.String}
@@ -31,7 +32,7 @@ def runs_frame(runs: Sequence[Run]) -> pl.DataFrame:
 
 def _run_row(run: Run) -> tuple[object, ...]:
     it = run.summary
-    ended = "cut short" if it.cut_short else it.ended
+    ended: str | None = "cut short" if it.cut_short else it.ended
     if ended is None and it.source != "imported" and it.started:
         ended = "recording"
     return it.id, str(run.folder), it.tool, it.model, it.task, it.started, ended, it.result

@@ -51,7 +51,7 @@ class Offer:
 
 
 def rate_rows(offer: Offer) -> Iterator[dict[str, Any]]:
-    """Dollars for one of each unit, by time of day and size of prompt. None: the price is unknown."""
+    """Dollars for each unit, by time of day and size of prompt. No rows: the price is unknown."""
     found = _find(offer.provider, offer.url, offer.model.lower())
     if found is None:
         return

@@ -1,6 +1,7 @@
 """Puts dollars on a frame of calls."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 import polars as pl
 
@@ -10,7 +11,7 @@ _OFFER = ["provider", "url", "model", "service_tier", "speed", "day"]
 _PASS_COUNTS = ["input", "cache_read", "cache_write", "output", "cache_write_1h"]
 _CALL_COUNTS = ["input_audio", "output_audio", "output_image", "reasoning", "web_searches"]
 _TIME = pl.Datetime("us", "UTC")
-_RATES = pl.Schema(
+_RATES: dict[str, Any] = (
     {"offer": pl.UInt32, "since": _TIME, "until": _TIME, "above": pl.Int64, "up_to": pl.Int64}
     | {"is_own_list": pl.Boolean}
     | {f"{unit}_rate": pl.Float64 for unit in UNITS}

@@ -83,7 +83,8 @@ class ReplayView:
             yield line
         if comparison.guards:
             new, old = (printable(guard.spec) for guard in comparison.guards)
-            yield f"Guard {new} against {old}: {totals['caught']:,} caught, {totals['missed']:,} missed"
+            verdicts = f"{totals['caught']:,} caught, {totals['missed']:,} missed"
+            yield f"Guard {new} against {old}: {verdicts}"
 
     def _groups(self, show_all: bool) -> Iterator[str]:
         groups = defaultdict(list)

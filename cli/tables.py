@@ -68,7 +68,7 @@ def print_json(value: Any) -> None:
 
 
 def print_rows(rows: Sequence[Row], columns: Sequence[Column], format: str) -> None:
-    """JSON and CSV carry every field of the rows, exactly. The others show `columns`, for people."""
+    """JSON and CSV carry every field, exactly. The others show `columns`, for people."""
     if format == "json":
         print_json(rows)
     elif format == "csv":

@@ -65,7 +65,7 @@ def serve(
     on_ready: Callable[[str, Mapping[str, str]], None],
     on_call: Callable[[Call], None],
 ) -> Recorded:
-    """Record until interrupted. `on_ready` gets the address, and the variables that a tool needs."""
+    """Record until interrupted. `on_ready` gets the address, and the variables for a tool."""
     stop = Event()
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup

@@ -51,7 +51,7 @@ def run_tool(
     tools: list[subprocess.Popen[bytes]] = []
     with _signals_forwarded(tools):
         try:
-            # Descriptors that the shell opened, as for `<(...)`, are the tool's. Ours close on exec.
+            # Descriptors that the shell opened, as for `<(...)`, are the tool's.
             tool = subprocess.Popen(
                 command, env=environment, cwd=workspace, close_fds=False, stdout=output
             )
@@ -78,6 +78,8 @@ def _signals_forwarded(tools: Sequence[subprocess.Popen[bytes]]) -> Iterator[Non
     def new_witness() -> subprocess.Popen[bytes]:
         return subprocess.Popen(["/bin/cat"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
 
+    witness = new_witness()
+
     def forward(number: int, _: FrameType | None) -> None:
         nonlocal witness
         try:
@@ -89,7 +91,6 @@ def _signals_forwarded(tools: Sequence[subprocess.Popen[bytes]]) -> Iterator[Non
             witness.communicate()
             witness = new_witness()
 
-    witness = new_witness()
     handlers = dict.fromkeys(_FORWARDED, forward) | {signal.SIGQUIT: lambda number, frame: None}
     before = {
         number: signal.signal(number, handler)

@@ -87,7 +87,7 @@ class Proxy:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        self._listening.result().shutdown()  # type: ignore[no-untyped-call]
+        self._listening.result().shutdown()
         self._thread.join()
 
     def variables(self) -> dict[str, str]:
@@ -95,7 +95,7 @@ class Proxy:
         return proxy_variables(self.router, self._environment) | self._trust.for_tool()
 
     async def _serve(self) -> None:
-        server = Proxyserver()  # type: ignore[no-untyped-call]
+        server = Proxyserver()
         try:
             running = await self._listen(server)
         except Exception as error:
@@ -119,8 +119,8 @@ class Proxy:
             tcp_timeout=_A_DAY,  # the default cuts off a model that thinks for ten minutes
         )
         running = master.Master(settings)
-        running.addons.add(server, self.addon, TlsConfig())  # type: ignore[no-untyped-call]
-        settings.update(connection_strategy="lazy")  # type: ignore[no-untyped-call]
+        running.addons.add(server, self.addon, TlsConfig())
+        settings.update(connection_strategy="lazy")
         if not await server.setup_servers():
             error = next(iter(server.servers)).last_exception
             cause = (

@@ -20,6 +20,7 @@ from reheard.traces.run import Run
 
 type Kind = Literal["dropped", "parser-error", "text-call", "stall", "loop", "truncated"]
 
+_REGULAR = "one well-formed block"
 _QUOTES_A_FENCE = re.compile(
     r"```.*\n(?:.*\n){0,2}.*SyntaxError|SyntaxError.*(?:\n.*){0,2}```|```.*SyntaxError"
     r"|(?:unexpected EOF while looking for matching ``'|EOF in backquote substitution)"
@@ -81,13 +82,15 @@ class Round:
 
     @property
     def form(self) -> str:
-        return self.reading.flaw or f"{self.reading.dialect} call"
+        reading = self.reading
+        if reading.flaw or reading.dialect != "fence":
+            return reading.flaw or f"{reading.dialect} call"
+        return "several blocks" if len(reading.actions) > 1 else _REGULAR
 
     @property
     def is_regular(self) -> bool:
-        """One well-formed block, which any harness of its kind accepts."""
-        reading = self.reading
-        return reading.dialect == "fence" and not reading.flaw and len(reading.actions) == 1
+        """Whether it is written in the way that any harness of fences accepts."""
+        return self.form == _REGULAR
 
     @property
     def attempt(self) -> str:
@@ -114,7 +117,7 @@ def findings_in(rounds: Sequence[Round]) -> list[Finding]:
     for round in rounds:
         threads[round.turn.call.thread].append(round)
     last = next(reversed(main_thread([round.turn for round in rounds])), None)
-    findings = []
+    findings: list[Finding] = []
     for thread in threads.values():
         is_main = thread[-1].turn is last
         if is_main or len(thread) > 1:  # a title or a summary is not meant to act
@@ -153,10 +156,7 @@ def _fault(round: Round, habits: "_Habits") -> tuple[Kind, str] | None:
         return ("text-call", round.form) if is_call else None
     if _QUOTES_A_FENCE.search(round.feedback[-4000:]) and "```" not in round.attempt:
         return "parser-error", reading.flaw or "the code held a fence"
-    if habits.dropped(round):
-        several = reading.dialect == "fence" and not reading.flaw and len(reading.actions) > 1
-        return "dropped", "several blocks" if several else round.form
-    return None
+    return ("dropped", round.form) if habits.dropped(round) else None
 
 
 def _stalls(round: Round) -> bool:

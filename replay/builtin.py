@@ -84,7 +84,8 @@ def read(
 
 def without_reasoning(text: str) -> str:
     text = _with_newlines(text)
-    kept, position = [], 0
+    kept: list[str] = []
+    position = 0
     for dialect, marker, found in _scan(text, [_REASONING, FENCE]):
         if dialect is _REASONING:
             kept = [] if marker["stray"] else [*kept, text[position : marker.start()]]

@@ -31,7 +31,8 @@ _NEEDS_NO_TOOL = _pattern(
     r"(?:explain|summari[sz]e|recap|clarify|break (?:it |this |that )?down|walk you|present|note"
     r"|remember|leave|stop|wait|be here|stand by|call it|consider (?:this|it)|wrap|not|never)\b"
     r"|\bin mind\b|\b(?:in (?:the )?|for )future\b|\bnext time\b|\bgoing forward\b"
-    r"|^(?:if|when|whenever)\b|\bfrom now on\b|\bwe'll (?:get|see|have)\b|\b(?:later|follow-up|eventually)\b"
+    r"|^(?:if|when|whenever)\b|\bfrom now on\b|\bwe'll (?:get|see|have)\b"
+    r"|\b(?:later|follow-up|eventually)\b"
 )
 _UNDER_WAY = _pattern(
     r"^(?:(?:ok(?:ay)?|now|first|next|then),? )*"
@@ -49,7 +50,7 @@ _CLOSING_SENTENCES = 3
 
 
 def is_stall(text: str) -> bool:
-    """Whether a reply with no action leaves the work hanging, as "Let me look at the code." does."""
+    """Whether a reply with no action leaves the work hanging, as "Let me look." does."""
     said = without_reasoning(text).replace("\u2019", "'").strip()
     if not said:
         return True

@@ -17,5 +17,9 @@ class ParserError(ReheardError):
     """A user's parser cannot be loaded, or works on no reply at all."""
 
 
+class SandboxError(ReheardError):
+    """A workspace cannot be kept, restored or isolated."""
+
+
 class ProviderError(ReheardError):
     """The model's provider refused a call of ours, or could not be reached."""

@@ -4,13 +4,12 @@ import gzip
 import hashlib
 import os
 import re
-import shutil
-import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from msgspec import structs
 
@@ -18,10 +17,9 @@ from reheard.traces.errors import InputError
 from reheard.traces.importers import IMPORTERS
 from reheard.traces.importers.log import Log, LogFile
 from reheard.traces.importers.swebench import Reports
-from reheard.traces.jsontext import dumps
 from reheard.traces.redaction import Redactor
-from reheard.traces.run import TRACE, Run
-from reheard.traces.summary import Result, Summary
+from reheard.traces.run import SUMMARY, TRACE, TRANSCRIPT, Run
+from reheard.traces.summary import Summary
 from reheard.traces.writer import RunWriter
 
 MAX_LOG_BYTES = 512 * 2**20
@@ -74,30 +72,37 @@ class Importer:
                 cause = "is not valid JSON" if broken else "is in no format that reheard imports"
                 raise InputError(f"{source.path} {cause} (it reads {', '.join(IMPORTERS)})")
             return []
-        # The id comes from the content, so that a copy saved in another way is the same run.
-        content = dumps(file.document or file.lines or file.text.split())
-        imported = []
-        for index, log in enumerate(logs):
-            digest = hashlib.sha256(f"{index} {content}".encode()).hexdigest()[:10]
-            name = re.sub(r"[^\w.-]+", "-", log.task or log.tool or "run")[:60].strip(".-")
-            result = log.task and self._reports.grade(source.path, source.root, log.task, log.model)
-            imported.append(self._store(f"{name or 'run'}-{digest}", log, result or None))
-        return imported
-
-    def _store(self, id: str, log: Log, result: Result | None) -> Imported:
-        run = Run(self._out / id)
-        if run.trace.exists():
-            if result and result != run.summary.result:
-                run.save(structs.replace(run.summary, result=result))
-            return Imported(run, is_new=False)
-        self._out.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft = Path(tempfile.mkdtemp(prefix=".draft", dir=self._out))
         try:
-            _write(draft, id, log, result)
-            draft.rename(run.folder)  # an interrupted import leaves no half run
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
-        return Imported(run, is_new=True)
+            return [one for log in logs if (one := self._store(log, source))]
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{source.path} is damaged: {error}") from error
+
+    def _store(self, log: Log, source: Source) -> Imported | None:
+        """A run's id comes from its first call, so that a log which has grown, or was saved in
+        another way, is still the same run."""
+        self._out.mkdir(mode=0o700, parents=True, exist_ok=True)
+        result = log.task and self._reports.grade(source.path, source.root, log.task, log.model)
+        name = re.sub(r"[^\w.-]+", "-", log.task or log.tool or "")[:60].strip(".-") or "run"
+        with TemporaryDirectory(prefix=".draft", dir=self._out) as scratch:  # never half a run
+            writer = RunWriter(Path(scratch, "new"), Summary(id=name, source="imported"))
+            facts = _fill(writer, log)
+            trace = writer.run.trace.read_bytes()
+            for content in trace.partition(b"\n")[0], trace:
+                run = Run(self._out / f"{name}-{hashlib.sha256(content).hexdigest()[:10]}")
+                known = run.trace.read_bytes() if run.trace.exists() else b""
+                if trace.startswith(known) or known.startswith(trace):
+                    break
+            graded = run.summary.result if known else None
+            writer.finish(id=run.folder.name, result=result or graded, **facts)
+            if not trace:
+                return None
+            if len(trace) > len(known):
+                run.folder.mkdir(mode=0o700, exist_ok=True)
+                for file in SUMMARY, TRANSCRIPT, TRACE:
+                    (writer.run.folder / file).replace(run.folder / file)
+            elif result and result != graded:
+                run.save(structs.replace(run.summary, result=result))
+        return Imported(Run(run.folder), is_new=len(trace) > len(known))
 
 
 def _read(path: Path) -> LogFile:
@@ -116,25 +121,13 @@ def _read(path: Path) -> LogFile:
     return file if scrubbed == file.text else LogFile(path.name, scrubbed)
 
 
-def _write(folder: Path, id: str, log: Log, result: Result | None) -> None:
-    summary = Summary(
-        id=id,
-        source="imported",
-        tool=log.tool,
-        model=log.model,
-        task=log.task,
-        labels=log.labels,
-        workspace=log.workspace,
-        ended=log.ended,
-        result=result,
-    )
-    writer = RunWriter(folder, summary)
+def _fill(writer: RunWriter, log: Log) -> dict[str, object]:
+    """Write the log's calls, and return the facts for its summary."""
     started = finished = None
-    try:
-        for entry in log.entries:
-            call = writer.add(entry)
-            if call.started:
-                started = started or call.started
-                finished = call.started + timedelta(milliseconds=call.duration_ms or 0)
-    finally:
-        writer.finish(started=started, finished=finished)
+    for entry in log.entries:
+        call = writer.add(entry)
+        if call.started:
+            started = started or call.started
+            finished = call.started + timedelta(milliseconds=call.duration_ms or 0)
+    told = {name: getattr(log, name) for name in ("tool", "model", "task", "workspace", "ended")}
+    return told | {"started": started, "finished": finished}

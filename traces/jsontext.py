@@ -11,7 +11,7 @@ _LARGEST_COUNT = 2**40  # far above any real count, and safe to sum in 64 bits
 
 
 def loads(data: bytes | str) -> Any:
-    """Parse JSON, or raise ValueError. Lone surrogates survive, since two deltas may split a pair."""
+    """Parse JSON, or raise ValueError. Lone surrogates survive: two deltas may split a pair."""
     try:
         return orjson.loads(data)
     except orjson.JSONDecodeError:

@@ -49,6 +49,7 @@ class Prompt(Struct, frozen=True, kw_only=True):
     system: str = ""
     tools: tuple[Tool, ...] = ()
     messages: tuple[Message, ...] = ()
+    stream: bool = False
     continues: str | None = None
     """The id of an earlier reply, whose conversation the provider puts before `messages`."""
 

@@ -1,4 +1,4 @@
-"""The hosts that serve models. `record` opens TLS for these, and names a call's provider by them."""
+"""The hosts that serve models. `record` opens TLS for these, and names providers by them."""
 
 from fnmatch import fnmatchcase
 from functools import lru_cache

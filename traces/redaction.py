@@ -68,6 +68,10 @@ _SHAPES = [
 _STRING_FIELD = re.compile(rb'"(\w+)"\s*:\s*"((?:[^"\\]++|\\.)*+)"')
 
 
+def is_secret_name(name: str) -> bool:
+    return _SECRET_NAME.search(name) is not None
+
+
 class Redactor:
     """Learns secrets from wherever they show, and removes them from everything after that."""
 

@@ -9,7 +9,7 @@ from array import array
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import accumulate, islice
+from itertools import islice
 
 from msgspec import structs
 
@@ -79,12 +79,11 @@ class Threader:
             inherited = continued.hashes
             messages = (continued.reply, *messages) if continued.reply else messages
         hashes = inherited + array("q", map(hash, messages))
-        prefixes = list(accumulate(hashes, lambda before, one: hash((before, one))))
         started = call.started.timestamp() if call.started else float("inf")
         if continued:
             place = self._after(continued, prompt, started, echo_at=len(inherited))
         else:
-            place = self._find(prompt, hashes, prefixes, started)
+            place = self._find(prompt, hashes, started)
 
         parent, thread = place.parent, place.thread or _Thread(self._threads + 1)
         splices, stored = difference(parent.hashes if parent else array("q"), hashes)
@@ -106,7 +105,7 @@ class Threader:
             failed=call.error is not None,
             ended_at=started + (call.duration_ms or 0) / 1000 if call.started else 0,
             keys=[
-                *prefixes[-1:],
+                (len(hashes), *hashes[-1:]),
                 *(_marks(reply) if reply else ()),
                 *([("id", call.reply.id)] if call.reply and call.reply.id else ()),
             ],
@@ -141,18 +140,21 @@ class Threader:
     def _lookup(self, key: object) -> Iterator[_Seen]:
         return islice(reversed(self._index.get(key, ())), _CANDIDATES)
 
-    def _find(
-        self, prompt: Prompt, hashes: "array[int]", prefixes: list[int], started: float
-    ) -> _Place:
-        for twin in self._lookup(prefixes[-1] if prefixes else None):
+    def _that_sent(self, hashes: "array[int]", length: int) -> Iterator[_Seen]:
+        """The calls whose whole history was the first `length` of these messages."""
+        alike = self._lookup((length, *hashes[length - 1 : length]))
+        return (seen for seen in alike if seen.hashes == hashes[:length])
+
+    def _find(self, prompt: Prompt, hashes: "array[int]", started: float) -> _Place:
+        for twin in self._that_sent(hashes, len(hashes)):
             waited = twin.failed or twin.ended_at <= started
             if twin is twin.thread.head and waited and _same_agent(twin, prompt):
                 return _Place(twin.thread, self._recent.get(twin.parent or 0), "retry")
 
         echo_at, echoed = self._last_echo(prompt, hashes)
         # A reply that the tool rewrote or dropped is not recognised, but the request before it is.
-        for length in range(len(hashes) - 1, max(echo_at, 0), -1):
-            for earlier in self._lookup(prefixes[length - 1]):
+        for length in range(len(hashes) - 1, max(echo_at - 1, 0), -1):
+            for earlier in self._that_sent(hashes, length):
                 if not earlier.failed and _same_agent(earlier, prompt):
                     head = earlier.thread.head or earlier
                     answered = any(m.role == "assistant" for m in prompt.messages[length:])

@@ -18,7 +18,8 @@ def transcript(summary: Summary, calls: Iterable[Call]) -> Iterator[str]:
         "Task": summary.task,
         "Command": shlex.join(summary.command),
         "Ended": "cut short: the recorder was killed" if summary.cut_short else summary.ended,
-        "Result": summary.result and summary.result.upper(),
+        "Result": str(summary.grade or (summary.result or "").upper()),
+        "Rerun of": summary.rerun_of,
         "Calls": f"{summary.calls:,}",
     }
     yield "\n".join(f"- {name}: {markdown_inline(fact)}" for name, fact in facts.items() if fact)

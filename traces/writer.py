@@ -34,9 +34,8 @@ class RunWriter:
             folder.mkdir(parents=True, exist_ok=True)
             if not any(folder.iterdir()):
                 folder.chmod(0o700)
-            self._trace = os.open(
-                folder / TRACE, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600
-            )
+            (folder / TRACE).touch(0o600, exist_ok=False)
+            self._trace = (folder / TRACE).open("ab", buffering=0)
         except OSError as error:
             raise InputError(
                 f"cannot start a run in {folder}: {error.strerror}; name another folder with --out"
@@ -82,16 +81,16 @@ class RunWriter:
             summary = structs.replace(self.run.summary, **facts)
             self.run.save(with_totals(summary, self.run.read(CallStats)))
         finally:
-            os.close(self._trace)
+            self._trace.close()
         return self.run
 
     def _append(self, line: bytes) -> None:
         rest = memoryview(line)
         try:
             while rest:
-                rest = rest[os.write(self._trace, rest) :]
+                rest = rest[self._trace.write(rest) :]
         except OSError:
-            os.ftruncate(self._trace, self._size)  # half a line would spoil the next one too
+            self._trace.truncate(self._size)  # half a line would spoil the next one too
             raise
         self._size += len(line)
 

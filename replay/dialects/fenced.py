@@ -7,8 +7,10 @@ from reheard.replay.dialects import fences
 from reheard.replay.dialects.base import Dialect, Found, lead_in
 from reheard.replay.dialects.json_calls import standalone_calls
 
-_SHOWN = frozenset(
-    ["text", "txt", "plain", "plaintext", "none", "console", "terminal", "shell-session", "sh-session", "shellsession", "pycon", "output", "out", "stdout", "stderr", "result", "log", "logs", "error", "traceback", "pytb", "diff", "patch", "udiff", "json", "jsonc", "jsonl", "json5", "yaml", "yml", "toml", "ini", "cfg", "conf", "env", "dotenv", "csv", "tsv", "xml", "html", "css", "markdown", "md", "rst", "mermaid", "math", "latex", "http", "tree", "thinking"]
+_SHOWN = re.compile(
+    r"(?i)te?xt|plain(?:text)?|none|console|terminal|(?:sh|shell)-?session|pycon|out(?:put)?"
+    r"|std(?:out|err)|result|logs?|error|traceback|pytb|u?diff|patch|json[cl5]?|ya?ml|toml|ini|cfg"
+    r"|conf|(?:dot)?env|[ct]sv|xml|html|css|markdown|md|rst|mermaid|math|latex|http|tree|thinking"
 )
 _INTRODUCES_OUTPUT = re.compile(
     r"\b(?:outputs?|prints?|printed|results?|returns?|returned|shows?|showed|displays?|displayed"
@@ -36,7 +38,7 @@ def _read(text: str, marker: re.Match[str], *, repair: bool) -> Found:
 
 
 def _is_to_be_run(block: fences.Block, text: str) -> bool:
-    if not block.code or block.language.lower() in _SHOWN:
+    if not block.code or _SHOWN.fullmatch(block.language):
         return False
     if block.language:
         return True

@@ -213,7 +213,7 @@ def _skip_literals(text: str, position: int, line: _Line, fence: str) -> int:
 
 
 def _end_beyond(text: str, ending: re.Pattern[str], first: _Line, fence: str) -> int | None:
-    """Where a literal that is open at `first` ends, if the fences up to there pair off within it."""
+    """Where a literal that is open at `first` ends, if the fences up to there pair off."""
     lines = _fence_lines(text, first.start, fence, margin=0)
     position, opened_by = first.fence, None
     for line in islice(lines, _MOST_FENCES_IN_A_LITERAL):

@@ -13,7 +13,7 @@ from reheard.replay.parsers.shapes import as_actions
 from reheard.replay.turns import Turn
 from reheard.traces.call import CallReply
 from reheard.traces.errors import ParserError
-from reheard.traces.jsontext import Object, as_text, dumps
+from reheard.traces.jsontext import Object, as_json_text, as_text
 from reheard.traces.text import counted, one_line
 
 log = logging.getLogger(__name__)
@@ -102,8 +102,7 @@ class ExternalParser(Parser):
         except ChildError as error:
             self._child = None
             return {"error": self._fault(str(error), gives_up=True)}
-        if error := answer.get("error"):
-            message = as_text(error) or dumps(error)
+        if message := as_json_text(answer.get("error")):
             if answer.get("accidental"):
                 return {"error": self._fault(f"it raised {message}")}
             self._rejected += 1

@@ -46,13 +46,19 @@ def _install(requirement: str, folder: Path) -> None:
             text=True,
             check=False,
         )
-        return done.stderr if done.returncode else None
+        return (done.stderr or "uv failed") if done.returncode else None
 
     failures = []
     for python in _PYTHONS:
         if uv("venv", "--clear", "--no-python-downloads", "--python", python, folder) is None:
-            failure = uv("pip", "install", "--python", folder, requirement)
-            if failure is None:
+            wanted = [requirement]
+            while failure := uv("pip", "install", "--python", folder, *wanted):
+                # A pin that has since been yanked is installed only when asked for by name.
+                yanked = re.search(r"([\w.-]+==[\w.]+)\s+was\s+yanked", failure)
+                if yanked is None or yanked[1] in wanted:
+                    break
+                wanted.append(yanked[1])
+            else:
                 return
             failures.append(" ".join(failure.split())[:300])
     raise ParserError(f"cannot install {requirement}: {next(iter(failures), 'no Python found')}")

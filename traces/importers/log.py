@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
-from reheard.traces.call import FORMAT_VERSION, Call
+from reheard.traces.call import FORMAT_VERSION, Call, Reply, ToolCall
 from reheard.traces.capture import Entry
 from reheard.traces.jsontext import Object, as_number, as_objects, as_text, loads_or_none
-from reheard.traces.messages import Prompt
+from reheard.traces.messages import Message, PartType, Prompt, Tool, split_system
 from reheard.traces.summary import Ended
 
 _YEAR_3000 = 32_503_680_000
@@ -44,14 +44,6 @@ class Log:
     task: str | None = None
     workspace: str | None = None
     ended: Ended | None = None
-    labels: dict[str, str] = field(default_factory=dict)
-
-
-def entry(prompt: Prompt, **fields: Any) -> Entry:
-    """A call that a log tells of, with `fields` of `Call`."""
-    fields["model"] = fields.get("model") or prompt.model
-    call = Call(v=FORMAT_VERSION, seq=0, source="imported", requested_model=prompt.model, **fields)
-    return Entry(call, prompt)
 
 
 def moment(value: Any) -> datetime | None:
@@ -63,3 +55,40 @@ def moment(value: Any) -> datetime | None:
         return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         return None
+
+
+@dataclass
+class Dialogue:
+    """Follows a log that tells a conversation once, and makes a call of each reply in it."""
+
+    provider: str | None = None
+    model: str | None = None
+    system: str = ""
+    tools: tuple[Tool, ...] = ()
+    history: list[Message] = field(default_factory=list)
+
+    def answer(self, reply: Reply, **fields: Any) -> Entry:
+        """`fields` are those of `Call`."""
+        system, messages = split_system(self.history, self.system)
+        fields["model"] = fields.get("model") or self.model
+        call = Call(
+            v=FORMAT_VERSION,
+            seq=0,
+            source="imported",
+            provider=self.provider,
+            requested_model=self.model,
+            reply=reply,
+            **fields,
+        )
+        self.history.append(reply.as_message())
+        prompt = Prompt(model=self.model, system=system, tools=self.tools, messages=messages)
+        return Entry(call, prompt)
+
+
+def as_reply(message: Message) -> Reply:
+    def joined(kind: PartType) -> str:
+        return "".join(part.text for part in message.parts if part.type == kind)
+
+    calls = (part for part in message.parts if part.type == "tool_call")
+    tool_calls = tuple(ToolCall(part.id, part.name or "", part.text) for part in calls)
+    return Reply(text=joined("text"), reasoning=joined("reasoning"), tool_calls=tool_calls)

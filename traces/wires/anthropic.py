@@ -40,6 +40,7 @@ def read_request(body: Object, path: str) -> Prompt:
         system=system,
         tools=tuple(map(_read_tool, as_objects(body.get("tools")))),
         messages=messages,
+        stream=bool(body.get("stream")),
     )
 
 

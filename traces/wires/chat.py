@@ -32,6 +32,7 @@ def read_request(body: Object, path: str) -> Prompt:
         system=system,
         tools=tuple(map(read_tool, tools)),
         messages=messages,
+        stream=bool(body.get("stream")),
     )
 
 

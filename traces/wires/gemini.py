@@ -46,6 +46,7 @@ def read_request(body: Object, path: str) -> Prompt:
         system=as_text(instruction) or _read_message(as_object(instruction)).text,
         tools=tuple(one for tool in _listed(request.get("tools")) for one in _read_tools(tool)),
         messages=tuple(map(_read_message, _listed(request.get("contents")))),
+        stream=":stream" in path,
     )
 
 

@@ -44,6 +44,7 @@ def read_request(body: Object, path: str) -> Prompt:
         system=system,
         tools=tuple(read_tool(one) for tool in tools for one in _unwrap_namespace(tool)),
         messages=rest,
+        stream=bool(body.get("stream")),
         continues=as_text(body.get("previous_response_id")) or None,
     )
 

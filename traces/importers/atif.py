@@ -1,0 +1,69 @@
+"""The Agent Trajectory Interchange Format, which Harbor writes."""
+
+from collections.abc import Iterator
+
+from reheard.traces.call import Reply, ToolCall, Usage
+from reheard.traces.capture import Entry
+from reheard.traces.importers.litellm import provider_and_model
+from reheard.traces.importers.log import Dialogue, Log, LogFile, moment
+from reheard.traces.jsontext import Object, as_count, as_json_text, as_object, as_objects, as_text
+from reheard.traces.messages import Message, Part, role_named
+from reheard.traces.wires import chat
+
+
+def read(file: LogFile) -> list[Log]:
+    document = as_object(file.document)
+    if not as_text(document.get("schema_version")).startswith("ATIF"):
+        return []
+    agent = as_object(document.get("agent"))
+    dialogue = Dialogue(
+        *provider_and_model(as_text(agent.get("model_name"))),
+        tools=tuple(map(chat.read_tool, as_objects(agent.get("tool_definitions")))),
+    )
+    entries = _entries(as_objects(document.get("steps")), dialogue)
+    return [Log(tool=as_text(agent.get("name")) or None, entries=entries, model=dialogue.model)]
+
+
+def _entries(steps: list[Object], dialogue: Dialogue) -> Iterator[Entry]:
+    for step in steps:
+        text = _text(step.get("message"))
+        calls = tuple(map(_tool_call, as_objects(step.get("tool_calls"))))
+        reply = Reply(text=text, reasoning=as_text(step.get("reasoning_content")), tool_calls=calls)
+        if step.get("source") != "agent":
+            dialogue.history.append(Message.of(role_named(step.get("source")), text))
+        elif step.get("is_copied_context"):  # billed in the trajectory that it was copied from
+            dialogue.history.append(reply.as_message())
+        else:
+            yield dialogue.answer(
+                reply,
+                model=provider_and_model(as_text(step.get("model_name")))[1],
+                started=moment(step.get("timestamp")),
+                usage=_usage(as_object(step.get("metrics"))),
+            )
+        for result in as_objects(as_object(step.get("observation")).get("results")):
+            output, id = _text(result.get("content")), as_text(result.get("source_call_id")) or None
+            answer = Message("tool", (Part("tool_result", output, id),))
+            dialogue.history.append(answer if calls else Message.of("user", output))
+
+
+def _text(content: object) -> str:
+    return chat.read_message({"content": content}).text
+
+
+def _tool_call(call: Object) -> ToolCall:
+    id, name = as_text(call.get("tool_call_id")) or None, as_text(call.get("function_name"))
+    return ToolCall(id, name, as_json_text(call.get("arguments")))
+
+
+def _usage(metrics: Object) -> Usage | None:
+    """`cost_usd` is left behind: it is the agent's own estimate."""
+    if metrics.get("prompt_tokens") is None:
+        return None
+    read = as_count(metrics.get("cached_tokens"))
+    written = as_count(as_object(metrics.get("extra")).get("cache_creation_input_tokens"))
+    return Usage(
+        input=max(as_count(metrics["prompt_tokens"]) - read - written, 0),
+        cache_read=read,
+        cache_write=written,
+        output=as_count(metrics.get("completion_tokens")),
+    )

@@ -1,0 +1,62 @@
+"""HTTP Archives, as browsers and proxies save them. Only the model calls in one are kept."""
+
+import binascii
+from collections.abc import Iterator
+from dataclasses import replace
+from urllib.parse import unquote, urlsplit
+
+from msgspec import structs
+
+from reheard.traces.call import CallError
+from reheard.traces.capture import Entry, Exchange, Side, capture
+from reheard.traces.importers.log import Log, LogFile, moment
+from reheard.traces.jsontext import Object, as_count, as_number, as_object, as_objects, as_text
+from reheard.traces.redaction import Redactor
+from reheard.traces.wires import wire_for
+
+
+def read(file: LogFile) -> list[Log]:
+    entries = as_object(as_object(file.document).get("log")).get("entries")
+    if not isinstance(entries, list):
+        return []
+    return [Log(tool=None, entries=_entries(as_objects(entries)))]
+
+
+def _entries(entries: list[Object]) -> Iterator[Entry]:
+    redactor = Redactor()
+    exchanges = list(map(_exchange, entries))
+    for exchange in exchanges:
+        redactor.learn_headers(exchange.request.headers)
+    for exchange in sorted(exchanges, key=lambda one: one.started + one.duration):
+        if exchange.method == "POST" and wire_for(unquote(urlsplit(exchange.url).path)):
+            entry = capture(exchange, redactor)
+            started = entry.call.started if exchange.started else None
+            unknown = {"first_token_ms": None, "queue_ms": None, "pace": ()}
+            yield replace(entry, call=structs.replace(entry.call, started=started, **unknown))
+
+
+def _exchange(entry: Object) -> Exchange:
+    request, response = as_object(entry.get("request")), as_object(entry.get("response"))
+    started, status = moment(entry.get("startedDateTime")), as_count(response.get("status"))
+    return Exchange(
+        method=as_text(request.get("method")).upper(),
+        url=as_text(request.get("url")),
+        started=started.timestamp() if started else 0,
+        request=_side(request, as_object(request.get("postData"))),
+        response=_side(response, as_object(response.get("content"))),
+        arrivals=[0],
+        duration=(as_number(entry.get("time")) or 0) / 1000,
+        status=status or None,
+        fault=None if status else CallError("broken", "the archive holds no response"),
+        source="imported",
+    )
+
+
+def _side(message: Object, content: Object) -> Side:
+    named = as_objects(message.get("headers"))
+    headers = [(as_text(h.get("name")).lower(), as_text(h.get("value"))) for h in named]
+    body = as_text(content.get("text")).encode(errors="replace")
+    if content.get("encoding") == "base64":
+        body = binascii.a2b_base64(body)
+    # An archive holds a body after its Content-Encoding is undone.
+    return Side([header for header in headers if header[0] != "content-encoding"], [body])

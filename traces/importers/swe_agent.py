@@ -1,0 +1,56 @@
+"""SWE-agent's `.traj` files. They hold token counts only for the whole run, so calls have none."""
+
+from collections.abc import Iterator
+
+from reheard.traces.call import Reply
+from reheard.traces.capture import Entry
+from reheard.traces.importers.litellm import provider_and_model
+from reheard.traces.importers.log import Dialogue, Log, LogFile, as_reply
+from reheard.traces.jsontext import Object, as_object, as_objects, as_text, loads_or_none
+from reheard.traces.messages import Message
+from reheard.traces.summary import Ended
+from reheard.traces.wires import chat
+
+
+def read(file: LogFile) -> list[Log]:
+    document = as_object(file.document)
+    if not (isinstance(document.get("trajectory"), list) and "history" in document):
+        return []
+    config = document.get("replay_config")
+    config = as_object(loads_or_none(config) if isinstance(config, str) else config)
+    settings = as_object(as_object(config.get("agent")).get("model"))
+    provider, model = provider_and_model(
+        as_text(settings.get("name")), as_text(settings.get("api_base"))
+    )
+    log = Log(
+        tool="swe-agent",
+        entries=_entries(document, Dialogue(provider, model)),
+        model=model,
+        task=file.name.partition(".")[0],
+        ended=_ending(as_text(as_object(document.get("info")).get("exit_status"))),
+    )
+    return [log]
+
+
+def _ending(status: str) -> Ended | None:
+    if "exit_cost" in status or "exit_context" in status:
+        return "step limit"
+    if "exit_" in status or "early_exit" in status:
+        return "timeout" if "time" in status else "crash"
+    return "finished" if status else None
+
+
+def _entries(document: Object, dialogue: Dialogue) -> Iterator[Entry]:
+    """The steps hold every reply. The history holds what the model was shown, but may lack some."""
+    history = as_objects(document.get("history"))[::-1]
+    for step in as_objects(document["trajectory"]):
+        while history and (history[-1].get("role") != "assistant" or history[-1].get("is_demo")):
+            dialogue.history.append(chat.read_message(history.pop()))
+        text = as_text(step.get("response"))
+        logged = as_reply(chat.read_message(history[-1])) if history else None
+        if logged and logged.text.strip() == text.strip():
+            history.pop()
+            yield dialogue.answer(logged)
+        else:
+            yield dialogue.answer(Reply(text=text))
+            dialogue.history.append(Message.of("user", as_text(step.get("observation"))))
