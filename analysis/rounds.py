@@ -7,9 +7,7 @@ import polars as pl
 
 from reheard.analysis.costs import SPEND, Bill
 from reheard.analysis.frames import TOKENS
-from reheard.replay.actions import Action, ToolUse
-from reheard.replay.audit import Finding, Round, findings_in, rounds_of
-from reheard.traces.jsontext import loads_or_none
+from reheard.replay.audit import Finding, findings_in, rounds_of
 
 _FINDING_SCHEMA = pl.Schema(
     {"run_index": pl.UInt32, "seq": pl.Int64, "run": pl.String, "kind": pl.String}
@@ -32,16 +30,10 @@ def analyze(bill: Bill) -> list[dict[str, object]]:
     for row in rows:
         round = rounds.get(row["seq"])
         row["follows"] = follows.get(row["seq"])
-        row["actions"] = _actions(round) if round else []
+        row["actions"] = (round.turn.native or round.reading.actions) if round else []
         row["action_error"] = round.failure if round else None
         row["findings"] = kinds[row["seq"]]
     return rows
-
-
-def _actions(round: Round) -> Sequence[Action]:
-    native = round.turn.reply.tool_calls
-    calls = [ToolUse(call.name, loads_or_none(call.arguments) or call.arguments) for call in native]
-    return calls or round.reading.actions
 
 
 def findings_frame(bill: Bill, findings: Sequence[Sequence[Finding]]) -> pl.DataFrame:
@@ -63,7 +55,7 @@ def causes(findings: pl.DataFrame) -> pl.DataFrame:
         .agg(
             pl.col("run_index").n_unique().alias("runs"),
             *SPEND,
-            first_seen=pl.format("{} round {}", "run", "round").first(),
+            first_seen=pl.format("{}, round {}", "run", "round").first(),
         )
         .with_columns(tokens=pl.sum_horizontal(TOKENS))
         .sort(pl.col("cost_usd").fill_null(0), "tokens", "calls", *keys, descending=True)

@@ -38,4 +38,4 @@ def print_audit(runs: Sequence[Run], format: str) -> None:
         COST,
     ]
     print_rows(rows, columns, format)
-    return click.echo(f"\nThe first cause shows in {one_line(rows[0]['first_seen'])}.")
+    return click.echo(f"\nFor the first of these, see run {one_line(rows[0]['first_seen'])}.")

@@ -49,6 +49,7 @@ for command in (
     costs.analyze,
     audit.audit,
     replay.replay,
+    record.rerun,
     costs.cost,
     agent.agent,
 ):

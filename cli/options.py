@@ -1,10 +1,15 @@
 """Arguments that several commands share."""
 
+import os
 import re
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    from reheard.sandbox.task import Task
 
 type Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -32,9 +37,54 @@ def together(*decorators: Decorator) -> Decorator:
     return decorate
 
 
+def _task(ctx: click.Context, param: click.Parameter, path: Path | None) -> "Task | None":
+    if path is None:
+        return None
+    from reheard.sandbox.task import load_task
+
+    return load_task(path)
+
+
+def _absolute(ctx: click.Context, param: click.Parameter, paths: tuple[Path, ...]) -> list[Path]:
+    return [Path(os.path.normpath(path.absolute())) for path in paths]
+
+
+staging = together(
+    click.option(
+        "--task",
+        type=click.Path(path_type=Path),
+        callback=_task,
+        metavar="DIR",
+        help="A folder with a task.toml: a workspace and its grader.",
+    ),
+    click.option("--grade", metavar="COMMAND", help="Exit code 0 is a PASS."),
+    click.option(
+        "--sandbox",
+        type=click.Choice(["auto", "bwrap", "podman", "docker", "none"]),
+        default="auto",
+        metavar="KIND",
+        help="auto, bwrap, podman, docker, or none inside a throwaway container.",
+    ),
+    click.option(
+        "--mount",
+        "mounts",
+        multiple=True,
+        type=click.Path(exists=True, path_type=Path),
+        callback=_absolute,
+        metavar="PATH",
+        help="Lend this to the sandbox too, read-only.",
+    ),
+)
+
+
 def run_names(*, required: bool) -> Decorator:
     metavar = "RUN..." if required else "[RUN]..."
     return click.argument("names", nargs=-1, required=required, metavar=metavar)
+
+
+def build[Made](kind: Callable[..., Made], given: dict[str, Any]) -> Made:
+    """A dataclass from the options that are named like its fields."""
+    return kind(**{name: given[name] for name in kind.__annotations__ if name in given})
 
 
 def pairs(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:

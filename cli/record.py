@@ -32,43 +32,103 @@ proxy_options = options.together(
 )
 
 
+tool_options = options.together(
+    click.option(
+        "--timeout",
+        callback=options.duration,
+        metavar="TIME",
+        help="End the tool and all it started after this long, such as 14m.",
+    ),
+    click.option(
+        "--env",
+        "variables",
+        multiple=True,
+        callback=options.pairs,
+        metavar="NAME=VALUE",
+        help="Set a variable for the tool.",
+    ),
+)
+
+
 @click.command(context_settings={"allow_interspersed_args": False})
 @proxy_options
+@tool_options
+@options.staging
 @click.option(
-    "--timeout",
-    callback=options.duration,
-    metavar="TIME",
-    help="End the tool and all it started after this long, such as 14m.",
-)
-@click.option(
-    "--env",
-    "variables",
-    multiple=True,
-    callback=options.pairs,
-    metavar="NAME=VALUE",
-    help="Set a variable for the tool.",
+    "--no-snapshot",
+    "snapshot",
+    flag_value=False,
+    default=True,
+    help="Keep no copy of the workspace.",
 )
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
-def record(
-    command: tuple[str, ...], timeout: float | None, variables: dict[str, str], **settings: Any
-) -> None:
+def record(**given: Any) -> None:
     """Run a tool, and record its model calls.
 
-    The tool keeps its terminal, signals and exit code, and needs no configuration. With --upstream,
-    {base_url} in its command stands for the proxy's address.
+    The tool runs where you stand, keeps its terminal, signals and exit code, and needs no
+    configuration. With --task it works on a copy in a sandbox instead. In its command, {prompt}
+    stands for the task's prompt, and {base_url} for the proxy in front of --upstream.
 
     \b
       reheard record -- claude -p "fix the tests"
       reheard record --upstream http://localhost:8000/v1 -- python agent.py
+      reheard record --task tasks/half -- reheard agent "{prompt}"
     """
     from reheard.cli.record_view import say_outcome
     from reheard.lab import record as lab
     from reheard.lab.recording import Settings
 
     with notices.held():
-        recorded = lab.record(command, Settings(**settings), variables=variables, timeout=timeout)
+        recorded = lab.record(options.build(lab.Job, given), options.build(Settings, given))
     say_outcome(recorded)
     raise click.exceptions.Exit(recorded.exit_code)
+
+
+def _round_or_auto(ctx: click.Context, param: click.Parameter, value: str | None) -> Any:
+    if value is None or value == "auto":
+        return value
+    if not (value.isdecimal() and int(value)):
+        raise click.BadParameter("give a round, counted from 1, or auto")
+    return int(value)
+
+
+@click.command()
+@click.argument("name", metavar="RUN")
+@click.option("--strict", is_flag=True, help="Stop at the first divergence, and exit with 1.")
+@click.option(
+    "--live-from",
+    callback=_round_or_auto,
+    metavar="ROUND",
+    help="Go on with the real model, at its price, from this round. `auto` is the first whose "
+    "tool output differs.",
+)
+@click.option("--pace", "paced", is_flag=True, help="Keep the recorded timing.")
+@proxy_options
+@tool_options
+@options.staging
+@click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
+def rerun(name: str, **given: Any) -> None:
+    """Run today's tool against a run's recorded replies.
+
+    It works in a sandbox, on the workspace as it was, and the result is a new, graded run. No model
+    is called unless you pass --live-from.
+
+    \b
+      reheard rerun last
+      reheard rerun last --strict -- python agent.py --parser new
+    """
+    from reheard.cli.record_view import say_rerun
+    from reheard.lab import rerun as lab
+    from reheard.lab.recording import Settings
+    from reheard.replay.rescore import Staging
+    from reheard.traces.store import open_run
+
+    run = open_run(name)
+    job = options.build(lab.Rerun, given | {"staging": options.build(Staging, given)})
+    with notices.held():
+        reran = lab.rerun(run, job, options.build(Settings, given))
+    say_rerun(run, reran)
+    raise click.exceptions.Exit(1 if job.strict and reran.divergences else reran.recorded.exit_code)
 
 
 @click.command()

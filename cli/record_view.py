@@ -7,9 +7,12 @@ from collections.abc import Mapping
 import click
 
 from reheard.cli.notices import say
-from reheard.lab.record import Recorded
+from reheard.cli.outcome_view import explained
+from reheard.lab.recording import Recorded
+from reheard.lab.rerun import Reran
 from reheard.traces.call import Call, CallStats
-from reheard.traces.text import counted, one_line
+from reheard.traces.run import Run
+from reheard.traces.text import counted, one_line, printable
 
 
 def say_ready(address: str, variables: Mapping[str, str]) -> None:
@@ -35,7 +38,28 @@ def say_outcome(recorded: Recorded) -> None:
         _say_bill(recorded)
     elif not summary.lost_calls:
         _say_why_none(recorded)
+    if summary.grade:
+        say(str(summary.grade))
     say(f"run {summary.id} is in {recorded.run.folder}")
+
+
+def say_rerun(original: Run, reran: Reran) -> None:
+    first_of_each = {divergence.what: divergence for divergence in reversed(reran.divergences)}
+    for divergence in reversed(first_of_each.values()):
+        where = f"round {divergence.round}"
+        where += f" of thread {divergence.thread}" * (divergence.thread not in (None, 1))
+        if divergence.what == "course":
+            say(f"diverged at {where}: {divergence.detail}")
+        else:
+            say(f"diverged at {where}, in the {divergence.what} (- recorded, + now):")
+            for line in divergence.detail.split("\n"):
+                click.echo(f"  {printable(line)[:160]}", err=True)
+    if not reran.divergences:
+        say(f"every request matched run {original.id}")
+    say_outcome(reran.recorded)
+    if outcome := reran.recorded.run.summary.outcome:
+        for line in explained(original, outcome):
+            say(line)
 
 
 def _say_bill(recorded: Recorded) -> None:

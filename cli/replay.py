@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -40,7 +41,7 @@ def _gates(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) 
     metavar="FILE",
     help="Write the differing replies as JSONL, for your own tests.",
 )
-@click.option("--all", "show_all", is_flag=True, help="Show every differing round in full.")
+@click.option("--all/--brief", "show_all", default=None, help="Show every differing round in full, or one for each cause.  [default: all, up to ten]")
 @options.python
 @click.option(
     "--parser-timeout",
@@ -49,6 +50,25 @@ def _gates(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) 
     callback=options.duration,
     metavar="TIME",
     help="For one reply.",
+)
+@click.option("--execute", is_flag=True, help="Run each parser's actions in a sandbox, and grade.")
+@options.staging
+@click.option(
+    "--runner",
+    "runners",
+    multiple=True,
+    callback=options.pairs,
+    metavar="LANG=COMMAND",
+    help="The interpreter for a language. It gets the code on stdin, or in {file}.",
+)
+@click.option(
+    "--action-timeout", default="60s", show_default=True, callback=options.duration, metavar="TIME"
+)
+@click.option(
+    "--jobs",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Runs executed at a time.  [default: one a core]",
 )
 @options.output_format
 def replay(
@@ -59,10 +79,15 @@ def replay(
     guard_baseline: str | None,
     fail_on: list[str],
     emit_cases: Path | None,
-    show_all: bool,
+    show_all: bool | None,
     python: str | None,
     parser_timeout: float,
+    execute: bool,
+    runners: dict[str, str],
+    action_timeout: float,
+    jobs: int | None,
     format: str,
+    **staging: Any,
 ) -> None:
     """Show what a change of parser does to past runs. No model is called.
 
@@ -77,6 +102,7 @@ def replay(
     \b
       reheard replay last
       reheard replay runs/ --parser agent.py:parse --fail-on lost,changed
+      reheard replay last --execute
     """
     from reheard.cli.replay_view import ReplayView
     from reheard.replay.cases import write_cases
@@ -84,6 +110,8 @@ def replay(
     from reheard.replay.parsers.specs import Loader
     from reheard.traces.store import find_runs
 
+    if not execute and (staging["task"] or staging["grade"] or runners):
+        raise click.UsageError("--task, --grade and --runner need --execute")
     runs = find_runs(*names)
     with ExitStack() as stack:
         parsers = stack.enter_context(Loader(python, parser_timeout).open_pair(parser, baseline))
@@ -92,8 +120,17 @@ def replay(
             loader = Loader(python, parser_timeout, "guard")
             guards = stack.enter_context(loader.open_pair(guard or "builtin", guard_baseline))
         comparison = Comparison(*parsers, guards)
-        results = [comparison.replay(run) for run in notices.progress(runs, "Replaying")]
+        replaying = notices.progress(runs, "Replaying")
+        results = [comparison.replay(run, keep_steps=execute) for run in replaying]
         comparison.check()
+    if execute:
+        from reheard.replay.executor import Executor
+        from reheard.replay.rescore import Rescorer, Staging
+
+        rescorer = Rescorer(
+            staging=Staging(**staging), executor=Executor(runners), action_seconds=action_timeout
+        )
+        results = list(notices.progress(rescorer.rescore(results, jobs), "Executing", len(runs)))
     if emit_cases:
         write_cases(results, emit_cases)
     view = ReplayView(comparison, results)

@@ -9,7 +9,7 @@ import click
 
 from reheard.analysis.costs import Bill
 from reheard.analysis.frames import TOKENS
-from reheard.cli import tables
+from reheard.cli import outcome_view, tables
 from reheard.cli.cost_views import spent
 from reheard.cli.tables import Column, print_json, print_rows, styled
 from reheard.replay.actions import Code
@@ -51,8 +51,11 @@ class ReplayView:
                 name: getattr(self._wasted, name) if self._wasted.calls else 0 for name in TOKENS
             },
         }
+        self._outcomes = [(one.run, one.outcome) for one in results if one.outcome]
+        if self._outcomes:
+            self.totals |= outcome_view.totals([outcome for _, outcome in self._outcomes])
 
-    def print(self, format: str, *, show_all: bool = False) -> None:
+    def print(self, format: str, *, show_all: bool | None = None) -> None:
         if format == "json":
             specs = {
                 "parser": self._comparison.parser.spec,
@@ -62,8 +65,18 @@ class ReplayView:
                 {**specs, "totals": self.totals, "runs": list(map(_as_object, self._results))}
             )
         elif format == "table":
-            show_all = show_all or len(self._differences) <= _SHOWN_IN_FULL
-            click.echo("\n".join([*self._headline(), *self._groups(show_all), *self._stalls()]))
+            if show_all is None:
+                show_all = len(self._differences) <= _SHOWN_IN_FULL
+            click.echo(
+                "\n".join(
+                    [
+                        *self._headline(),
+                        *self._groups(show_all),
+                        *self._stalls(),
+                        *outcome_view.lines(self._outcomes),
+                    ]
+                )
+            )
         else:
             if format == "markdown":
                 click.echo("".join(f"- {markdown_inline(line)}\n" for line in self._headline()))
@@ -81,6 +94,8 @@ class ReplayView:
             if whole and self._wasted.cost_usd is not None:
                 line += f" ({self._wasted.cost_usd / whole:.0%} of {tables.dollars(whole)})"
             yield line
+        if self._outcomes:
+            yield outcome_view.grid_line([outcome for _, outcome in self._outcomes])
         if comparison.guards:
             new, old = (printable(guard.spec) for guard in comparison.guards)
             verdicts = f"{totals['caught']:,} caught, {totals['missed']:,} missed"
@@ -91,7 +106,9 @@ class ReplayView:
         for index, difference in self._differences:
             groups[difference.change, difference.cause].append((index, difference))
         for change, cause in sorted(groups, key=lambda k: (CHANGES.index(k[0]), -len(groups[k]))):
-            members = sorted(groups[change, cause], key=lambda one: len(one[1].turn.reply.text))
+            members = groups[change, cause]
+            shortest = min(members, key=lambda one: len(one[1].turn.reply.text))
+            members.sort(key=lambda one: one is not shortest)
             spend = self._bill.of((index, d.turn.call.seq) for index, d in members)
             title = f"{change}: {cause} ({counted(len(members), 'round')}, {spent(spend)})"
             yield "\n" + styled(title, fg=_COLOURS[change], bold=True)
@@ -135,6 +152,7 @@ def _as_object(replayed: Replayed) -> dict[str, Any]:
     return {
         "run": replayed.run.id,
         "rounds": [difference.as_row() for difference in replayed.differences],
+        **({"outcome": replayed.outcome} if replayed.outcome else {}),
         "ended_on_stall": replayed.stalled_on is not None,
         "guard": [
             {"thread": d.turn.call.thread, "round": d.turn.call.round, "change": d.change}

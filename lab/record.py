@@ -1,63 +1,134 @@
 """`record` and `serve`: a tool behind the proxy, and a proxy that waits for tools."""
 
+import logging
 import os
 import re
 import shutil
 import signal
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import Event
 
-from reheard.lab.recording import Recording, Settings, recording
-from reheard.lab.tool import RUN_VARIABLE, run_tool
+from msgspec import structs
+
+from reheard.lab.recording import Recorded, Recording, Settings
+from reheard.lab.sandboxed import keys_for, run_sandboxed, stage_for
+from reheard.lab.tool import RUN_VARIABLE, reaching, run_tool
 from reheard.proxy.environment import base_urls
+from reheard.sandbox import snapshot
+from reheard.sandbox.grading import grade, grade_in_place
+from reheard.sandbox.objects import Objects
+from reheard.sandbox.scene import Grader, Scene, scene_for, with_dummies
+from reheard.sandbox.task import Task
 from reheard.traces.call import Call
-from reheard.traces.errors import InputError
-from reheard.traces.run import Run
+from reheard.traces.errors import InputError, SandboxError
+from reheard.traces.store import home
+
+log = logging.getLogger(__name__)
 
 _LAUNCHER = re.compile(
     r"python[\d.]*|node|bun|deno|npx|uvx?|pipx|env|run|(ba|z)?sh|-\w*|--.*|.*=.*"
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Recorded:
-    run: Run
-    exit_code: int
-    passed_by: list[str]
-    """Hosts that the tool reached without being recorded, the busiest first."""
-    distrusting: list[str]
-    """Model hosts for which the tool refused our certificate."""
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """A tool, and what it is to do."""
+
+    command: Sequence[str]
+    variables: Mapping[str, str] = field(default_factory=dict)
+    timeout: float | None = None
+    grade: str | None = None
+    task: Task | None = None
+    """With one, the tool works on a copy in the sandbox. Without, where the user stands."""
+    sandbox: str = "auto"
+    mounts: Sequence[Path] = ()
+    snapshot: bool = True
+    output: int | None = None
+    """Where the tool's standard output and error go, if not to ours."""
 
 
-def record(
-    command: Sequence[str],
-    settings: Settings,
-    *,
-    variables: Mapping[str, str] = {},
-    workspace: Path | None = None,
-    timeout: float | None = None,
-    output: int | None = None,
-) -> Recorded:
-    """Run a tool where the user stands. `{base_url}` in its command or `variables` expands."""
-    environment = {**os.environ, **variables}
-    workspace = workspace or Path.cwd()
-    if shutil.which(command[0], path=environment.get("PATH")) is None:
-        raise InputError(f"cannot run {command[0]}: no such program, or it is not executable")
-    if not settings.upstream and "{base_url}" in " ".join([*command, *variables.values()]):
+def record(job: Job, settings: Settings) -> Recorded:
+    environment, here = {**os.environ, **job.variables}, Path.cwd()
+    said = " ".join([*job.command, *job.variables.values()])
+    if "{base_url}" in said and not settings.upstream:
         raise InputError("{base_url} needs --upstream, to say where those calls should go")
-    settings = replace(settings, tool=settings.tool or tool_name(command))
-    with recording(settings, environment, workspace, tuple(command)) as active:
-        base_url = base_urls(active.proxy.router)["OPENAI_BASE_URL"]
-        words = [word.replace("{base_url}", base_url) for word in command]
-        environment |= active.proxy.variables() | {RUN_VARIABLE: active.run.id}
-        for name, value in variables.items():
-            if "{base_url}" in value:
-                environment[name] = value.replace("{base_url}", base_url)
-        exit = run_tool(words, environment, workspace, timeout, output)
-        active.facts = {"ended": exit.ended, "exit_code": exit.code}
-    return _recorded(active, exit.code)
+    if job.task:
+        job = replace(
+            job, command=[word.replace("{prompt}", job.task.prompt) for word in job.command]
+        )
+    elif "{prompt}" in job.command:
+        raise InputError("{prompt} needs --task, to say what the prompt is")
+    elif shutil.which(job.command[0], path=environment.get("PATH")) is None:
+        raise InputError(f"cannot run {job.command[0]}: no such program, or it is not executable")
+    settings = replace(settings, tool=settings.tool or tool_name(job.command))
+    workspace = job.task.path(job.task.workspace) if job.task else snapshot.work_tree_of(here)
+    recording = Recording(settings, environment, [here, workspace or here])
+    recording.facts["command"] = tuple(recording.redactor.scrub_command(job.command))
+    scene = (
+        scene_for(job.task, [recording.folder])
+        if job.task
+        else _scene_here(job, recording, workspace)
+    )
+    grader = scene.grader
+    if job.grade:
+        grader = structs.replace(grader or Grader(command=""), command=job.grade)
+    scene = structs.replace(
+        scene,
+        grader=grader,
+        command=tuple(job.command),
+        launched_from=str(here),
+        variables=with_dummies(environment, recording.redactor),
+        mounts=tuple(map(str, job.mounts)),
+        timeout=job.timeout or scene.timeout,
+    )
+    recording.facts |= {"workspace": scene.cwd, "task": job.task and job.task.name}
+    (_on_a_copy if job.task else _in_place)(job, recording, scene)
+    return recording.recorded()
+
+
+def _scene_here(job: Job, recording: Recording, root: Path | None) -> Scene:
+    here = Path.cwd()
+    if root and job.snapshot:
+        try:
+            start = snapshot.take(Objects(), root, [home(), recording.folder])
+            return Scene(root=str(root), cwd=str(here), start=start, origin=str(root))
+        except (SandboxError, OSError) as error:  # the recording matters more
+            log.warning("no snapshot was kept: %s", error)
+    return Scene(root=str(here), cwd=str(here))
+
+
+def _in_place(job: Job, recording: Recording, scene: Scene) -> None:
+    with recording.running():
+        recording.keep(scene)
+        command, variables = reaching(recording.proxy, job.command, recording.environment)
+        variables[RUN_VARIABLE] = recording.id
+        exit = run_tool(
+            command, variables, Path(scene.cwd), timeout=scene.timeout, output=job.output
+        )
+        recording.facts |= {"ended": exit.ended, "exit_code": exit.code}
+        if scene.start:
+            try:
+                end = snapshot.take_again(Objects(), scene.start, Path(scene.root))
+                recording.keep(structs.replace(scene, end=end), scene.start.tree)
+            except (SandboxError, OSError) as error:
+                log.warning("the final diff was not kept: %s", error)
+        if job.grade:
+            recording.note_grade(grade_in_place(job.grade, Path(scene.cwd), recording.environment))
+
+
+def _on_a_copy(job: Job, recording: Recording, scene: Scene) -> None:
+    stage, command = stage_for(scene, job.sandbox, job.mounts, [recording.folder])
+    recording.seal(keys_for(scene.variables, recording.environment))
+    with stage.fresh() as copy, recording.running():
+        recording.keep(scene)
+        start = copy.tree() if scene.setup else stage.start.tree
+        exit = run_sandboxed(recording, copy, command, job.output)
+        recording.facts |= {"ended": exit.ended, "exit_code": exit.code}
+        recording.keep(structs.replace(scene, end=copy.tree()), start)
+        if scene.grader:
+            recording.note_grade(grade(copy, scene.grader))
 
 
 def serve(
@@ -70,12 +141,14 @@ def serve(
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
             signal.signal(number, lambda number, frame: stop.set())
-    with recording(settings, os.environ, Path.cwd(), on_call=on_call) as active:
-        router = active.proxy.router
-        on_ready(router.address, base_urls(router) if router.upstream else active.proxy.variables())
+    recording = Recording(settings, os.environ, [Path.cwd()])
+    with recording.running(on_call):
+        proxy = recording.proxy
+        variables = proxy.variables(os.environ)
+        on_ready(proxy.router.address, base_urls(proxy.router) if settings.upstream else variables)
         stop.wait()
-        active.facts = {"ended": "finished"}
-    return _recorded(active, 0)
+        recording.facts["ended"] = "finished"
+    return recording.recorded()
 
 
 def tool_name(command: Sequence[str]) -> str:
@@ -87,9 +160,3 @@ def tool_name(command: Sequence[str]) -> str:
         if not _LAUNCHER.fullmatch(name):
             return re.sub(r"\.(py|[cm]?js|ts|sh)$", "", name)
     return names[0]
-
-
-def _recorded(active: Recording, exit_code: int) -> Recorded:
-    addon = active.proxy.addon
-    passed_by = [host for host, _ in addon.shared.passed_by.most_common()]
-    return Recorded(active.run, exit_code, passed_by, sorted(addon.distrusting))

@@ -1,7 +1,7 @@
 """A proxy and the run that it writes, started and stopped together."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -9,18 +9,26 @@ from pathlib import Path
 from typing import Any
 
 from dotenv import dotenv_values
+from msgspec import structs
 
+from reheard.proxy.keys import Keys
+from reheard.proxy.playback import Playback
 from reheard.proxy.recorder import Recorder
+from reheard.proxy.relay import Shared
 from reheard.proxy.routing import Router
 from reheard.proxy.server import Proxy
+from reheard.sandbox.objects import Objects
+from reheard.sandbox.scene import Scene
 from reheard.traces.call import Call
 from reheard.traces.redaction import Redactor
 from reheard.traces.run import Run
 from reheard.traces.store import list_in_store, new_run_id, private_folder
-from reheard.traces.summary import Summary
+from reheard.traces.summary import Grade, Summary
 from reheard.traces.writer import RunWriter, check_unused
 
 log = logging.getLogger(__name__)
+
+FINAL_DIFF = "final.diff"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,59 +43,103 @@ class Settings:
     """Whether a run in `out` also counts as one of the store's."""
 
 
-@dataclass
-class Recording:
-    proxy: Proxy
+@dataclass(frozen=True, slots=True)
+class Recorded:
     run: Run
-    facts: dict[str, Any] = field(default_factory=lambda: {"ended": "crash"})
-    """Fields for the summary, as they will stand when the recording ends."""
+    exit_code: int
+    passed_by: list[str]
+    """Hosts that the tool asked for without being recorded, the busiest first."""
+    distrusting: list[str]
+    """Model hosts for which the tool refused our certificate."""
 
 
-@contextmanager
-def recording(
-    settings: Settings,
-    environment: Mapping[str, str],
-    workspace: Path,
-    command: tuple[str, ...] = (),
-    on_call: Callable[[Call], None] | None = None,
-) -> Iterator[Recording]:
+class Recording:
     """No folder is made until the proxy listens, so bad settings leave nothing behind."""
-    id = new_run_id()
-    folder = settings.out or private_folder("runs") / id
-    check_unused(folder)
-    redactor = _redactor(environment, workspace, settings.upstream)
-    summary = Summary(
-        id=id,
-        command=tuple(redactor.scrub_command(command)),
-        tool=settings.tool and redactor.scrub_text(settings.tool),
-        labels={name: redactor.scrub_text(value) for name, value in settings.labels.items()},
-        workspace=str(workspace),
-        started=datetime.now(UTC),
-    )
-    recorder = Recorder(redactor)
-    router = Router(settings.upstream, settings.hosts, environment)
-    writer = None
-    try:
-        with Proxy(router, recorder, environment, settings.port) as proxy:
-            writer = RunWriter(folder, summary)
-            active = Recording(proxy, writer.run)
-            if settings.out and settings.listed:
-                list_in_store(writer.run)
-            recorder.start(writer, on_call)
-            yield active
-    finally:
-        recorder.stop()
-        if writer:
-            try:
-                writer.finish(finished=datetime.now(UTC), lost_calls=recorder.lost, **active.facts)
-            except OSError as error:
-                log.warning("cannot write the summary in %s: %s", folder, error.strerror)
+
+    def __init__(
+        self, settings: Settings, environment: Mapping[str, str], folders: Sequence[Path]
+    ) -> None:
+        """The secrets in `environment`, and in the `.env` files of `folders`, are redacted."""
+        self.id = new_run_id()
+        self.settings, self.environment = settings, environment
+        self.folder = settings.out or private_folder("runs") / self.id
+        check_unused(self.folder)
+        self.redactor = _redactor(environment, folders, settings.upstream)
+        self._recorder = Recorder(self.redactor)
+        self._shared = Shared(
+            Router(settings.upstream, settings.hosts, environment), self._recorder
+        )
+        self.proxy = Proxy(self._shared, environment, settings.port)
+        self.facts: dict[str, Any] = {"ended": "crash"}
+        """Fields for the summary, as they stand when the recording starts and when it ends."""
+
+    def seal(self, keys: Keys, playback: Playback | None = None) -> None:
+        """Serve model calls and nothing else."""
+        self._shared.sealed, self._shared.keys, self._shared.playback = True, keys, playback
+
+    @contextmanager
+    def running(self, on_call: Callable[[Call], None] | None = None) -> Iterator[None]:
+        scrub = self.redactor.scrub_text
+        summary = Summary(
+            id=self.id,
+            tool=self.settings.tool and scrub(self.settings.tool),
+            labels={name: scrub(value) for name, value in self.settings.labels.items()},
+            started=datetime.now(UTC),
+        )
+        writer = None
+        try:
+            with self.proxy:
+                writer = RunWriter(
+                    self.folder, structs.replace(summary, **self.facts | {"ended": None})
+                )
+                if self.settings.out and self.settings.listed:
+                    list_in_store(writer.run)
+                self._recorder.start(writer, on_call)
+                yield
+        finally:
+            self._recorder.stop()
+            if writer:
+                self._finish(writer)
+
+    def keep(self, scene: Scene, start: str | None = None) -> None:
+        """Store the scene and, once the run has an end, the diff from the tree `start` to it."""
+        upstream = self.settings.upstream and self.redactor.scrub_url(self.settings.upstream)
+        command = tuple(self.redactor.scrub_command(scene.command))
+        scene = structs.replace(
+            scene, command=command, upstream=upstream, hosts=self.settings.hosts
+        )
+        if scene.grader:
+            script = self.redactor.scrub_text(scene.grader.command)
+            scene = structs.replace(scene, grader=structs.replace(scene.grader, command=script))
+        scene.save(self.id)
+        if start and scene.end:
+            diff = self.folder / FINAL_DIFF
+            diff.touch(0o600)
+            diff.write_bytes(self.redactor.scrub(Objects().diff(start, scene.end)))
+
+    def note_grade(self, grade: Grade) -> None:
+        error = grade.error and self.redactor.scrub_text(grade.error)
+        self.facts |= {"result": grade.result, "grade": structs.replace(grade, error=error)}
+
+    def recorded(self) -> Recorded:
+        passed_by = [host for host, _ in self._shared.passed_by.most_common()]
+        distrusting = sorted(self.proxy.addon.distrusting)
+        return Recorded(self._run, self.facts.get("exit_code", 0), passed_by, distrusting)
+
+    def _finish(self, writer: RunWriter) -> None:
+        self._run = writer.run
+        try:
+            writer.finish(finished=datetime.now(UTC), lost_calls=self._recorder.lost, **self.facts)
+        except OSError as error:
+            log.warning("cannot write the summary in %s: %s", self.folder, error.strerror)
 
 
-def _redactor(environment: Mapping[str, str], workspace: Path, upstream: str | None) -> Redactor:
+def _redactor(
+    environment: Mapping[str, str], folders: Sequence[Path], upstream: str | None
+) -> Redactor:
     redactor = Redactor()
     redactor.learn_variables({**environment, "": upstream})
-    for file in sorted(workspace.glob(".env*")):
+    for file in sorted({file for folder in folders for file in folder.glob(".env*")}):
         if file.is_file() and file.suffix not in (".example", ".sample", ".template"):
             try:
                 with file.open(encoding="utf-8-sig", errors="replace") as lines:

@@ -3,7 +3,7 @@
 import signal
 import subprocess
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +11,8 @@ from types import FrameType
 
 import psutil
 
+from reheard.proxy.environment import base_urls
+from reheard.proxy.server import Proxy
 from reheard.traces.errors import InputError
 from reheard.traces.summary import STEP_LIMIT_EXIT_CODE, Ended
 
@@ -40,30 +42,57 @@ class Exit:
         )
 
 
+def reaching(
+    proxy: Proxy, command: Sequence[str], variables: Mapping[str, str]
+) -> tuple[list[str], dict[str, str]]:
+    """A command and its variables, set for its model calls to come to the proxy."""
+    base_url = base_urls(proxy.router)["OPENAI_BASE_URL"]
+    asked = {
+        k: v.replace("{base_url}", base_url) for k, v in variables.items() if "{base_url}" in v
+    }
+    words = [word.replace("{base_url}", base_url) for word in command]
+    return words, {**variables, **proxy.variables(variables), **asked}
+
+
 def run_tool(
     command: Sequence[str],
     environment: Mapping[str, str],
     workspace: Path,
+    *,
     timeout: float | None = None,
     output: int | None = None,
+    on_start: Callable[[subprocess.Popen[bytes]], None] | None = None,
+    is_the_users: bool = True,
 ) -> Exit:
-    """`environment` must hold `RUN_VARIABLE`: it marks the processes that a timeout ends."""
+    """`environment` must hold `RUN_VARIABLE`: it marks the processes that a timeout ends.
+
+    A tool that `is_the_users` gets the descriptors that their shell opened, as for `<(...)`, and
+    may leave daemons behind.
+    """
     tools: list[subprocess.Popen[bytes]] = []
     with _signals_forwarded(tools):
         try:
-            # Descriptors that the shell opened, as for `<(...)`, are the tool's.
             tool = subprocess.Popen(
-                command, env=environment, cwd=workspace, close_fds=False, stdout=output
+                command,
+                env=environment,
+                cwd=workspace,
+                close_fds=not is_the_users,
+                stdout=output,
+                stderr=output,
             )
         except OSError as error:
             raise InputError(f"cannot run {command[0]}: {error.strerror}") from error
         tools.append(tool)
         try:
+            if on_start:
+                on_start(tool)
             code = tool.wait(timeout)
         except subprocess.TimeoutExpired:
-            _end_tree(tool.pid, environment[RUN_VARIABLE])
-            tool.wait()
             return Exit(TIMEOUT_EXIT_CODE, timed_out=True)
+        finally:
+            if tool.returncode is None or not is_the_users:
+                _end_tree(tool, environment[RUN_VARIABLE])
+                tool.wait()
     return Exit(code if code >= 0 else 128 - code)
 
 
@@ -105,9 +134,9 @@ def _signals_forwarded(tools: Sequence[subprocess.Popen[bytes]]) -> Iterator[Non
         witness.communicate()
 
 
-def _end_tree(root: int, run_id: str) -> None:
+def _end_tree(root: subprocess.Popen[bytes], run_id: str) -> None:
     """Ask, then insist, until none is left: a process may start others while it is being ended."""
-    doomed: set[psutil.Process] = {psutil.Process(root)}
+    doomed = {psutil.Process(root.pid)} if root.returncode is None else set()
     for number in (signal.SIGTERM, *[signal.SIGKILL] * 5):
         doomed |= {process for process in psutil.process_iter() if _is_marked(process, run_id)}
         for process in list(doomed):

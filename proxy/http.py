@@ -3,15 +3,19 @@
 import time
 from base64 import b64encode
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
 import httptools
+from msgspec.structs import astuple
 
 from reheard.proxy.routing import Url
+from reheard.traces.call import Header
 from reheard.traces.capture import Exchange, Side
 from reheard.traces.encodings import MAX_BODY_BYTES
 from reheard.traces.jsontext import dumps
+from reheard.traces.text import one_line
 
 CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 TUNNEL_OPEN = b"HTTP/1.1 200 Connection established\r\n\r\n"
@@ -191,6 +195,17 @@ class ResponseTap:
 
 def basic_credentials(url: Url) -> str:
     return f"Basic {b64encode(url.userinfo.encode()).decode()}"
+
+
+def chunked_response(
+    status: int, headers: Iterable[Header], pieces: Iterable[tuple[float, bytes]]
+) -> deque[tuple[float, bytes]]:
+    """The bytes to send, each piece with the time at which it is due."""
+    lines = "".join(f"{name}: {one_line(value)}\r\n" for name, value in map(astuple, headers))
+    head = f"HTTP/1.1 {status} Replayed\r\n{lines}transfer-encoding: chunked\r\n\r\n".encode()
+    frames = [(due, b"%x\r\n%s\r\n" % (len(piece), piece)) for due, piece in pieces if piece]
+    first, last = (frames[0][0], frames[-1][0]) if frames else (0, 0)
+    return deque([(first, head), *frames, (last, b"0\r\n\r\n")])
 
 
 def error_response(status: HTTPStatus, message: str) -> bytes:

@@ -5,7 +5,7 @@ server's bytes to the tool as they are, and only then looks at them.
 """
 
 import logging
-from collections import Counter
+from collections import Counter, deque
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from urllib.parse import unquote
@@ -15,13 +15,18 @@ from mitmproxy.proxy import commands, events, layer
 from mitmproxy.proxy.context import Context
 
 from reheard.proxy import http
+from reheard.proxy.keys import Keys
 from reheard.proxy.link import Close, Closed, Link, News, Opened, Received, Send
+from reheard.proxy.playback import NoReplyError, Playback
 from reheard.proxy.recorder import Recorder
 from reheard.proxy.routing import NoRouteError, Origin, Router, Url
 from reheard.traces.call import CallError
+from reheard.traces.capture import Exchange
 from reheard.traces.wires import wire_for
 
 log = logging.getLogger(__name__)
+
+_SEALED = "the sandbox has no network, and only model calls are served"
 
 type Commands = layer.CommandGenerator[None]
 
@@ -32,6 +37,10 @@ class Shared:
 
     router: Router
     recorder: Recorder
+    sealed: bool = False
+    """For a sandboxed tool, anything but a model call is refused, or its network would be on."""
+    keys: Keys | None = None
+    playback: Playback | None = None
     busy: "set[Relay]" = field(default_factory=set)
     """Relays with a call to record, should the proxy stop first."""
     passed_by: Counter[str] = field(default_factory=Counter)
@@ -56,6 +65,8 @@ class Relay(layer.Layer):
         self._piping = False
         """Whether bytes now pass both ways unread, as in a tunnel."""
         self._successor: layer.Layer | None = None
+        self._due: deque[tuple[float, bytes]] = deque()
+        """What is left to send of a recorded reply."""
         self._closed = False
 
     def _handle_event(self, event: events.Event) -> Commands:
@@ -78,6 +89,8 @@ class Relay(layer.Layer):
             yield from self._drive(link, event)
         elif self._successor:
             yield from self._successor.handle_event(event)
+        elif isinstance(event, events.Wakeup):
+            yield from self._play()
         elif isinstance(event, events.DataReceived) and event.connection is self._client:
             yield from self._from_tool(event.data)
         elif isinstance(event, events.ConnectionClosed) and event.connection is self._client:
@@ -108,16 +121,52 @@ class Relay(layer.Layer):
             log.warning("%s", error)
             return (yield from self._refuse(HTTPStatus.BAD_REQUEST, str(error)))
         url = route.url
-        if route.recorded and request.wants_websocket and wire_for(unquote(url.path)):
+        has_wire = route.recorded and wire_for(unquote(url.path)) is not None
+        if has_wire and request.wants_websocket:
             # On this status a tool falls back at once to plain HTTP, which is recorded.
             return (yield from self._refuse(HTTPStatus.UPGRADE_REQUIRED, "use HTTP, not WebSocket"))
+        if self._shared.sealed and not (
+            has_wire and request.method == "POST" and ".." not in unquote(url.path)
+        ):
+            return (yield from self._refuse(HTTPStatus.FORBIDDEN, _SEALED))
+        if keys := self._shared.keys:
+            named = router.was_named(url.origin.host, url.origin.port)
+            request, url = keys.put_in(request, url, chosen_by_user=named)
 
         self._tap = http.ResponseTap(request, url, keep_body=route.recorded)
         if route.recorded:
             self._shared.busy.add(self)
         else:
             self._shared.passed_by[url.origin.authority] += 1
-        proxy = router.proxy_for(url.origin)
+        if not (yield from self._from_recording(self._tap.exchange)):
+            yield from self._forward(request, url)
+
+    def _from_recording(self, exchange: Exchange) -> layer.CommandGenerator[bool]:
+        if self._shared.playback is None:
+            return False
+        exchange.source = "replayed"
+        try:
+            canned = self._shared.playback.answer(exchange)
+        except NoReplyError as error:
+            # Of all statuses, only this one makes every known tool stop and show the message.
+            yield from self._refuse(HTTPStatus.FORBIDDEN, str(error))
+            return True
+        if canned is None:
+            exchange.source = "live"
+            return False
+        self._due = http.chunked_response(canned.status, canned.headers, canned.pieces)
+        yield from self._play()
+        return True
+
+    def _play(self) -> Commands:
+        while self._tap and self._due:
+            if (wait := self._due[0][0] - self._tap.elapsed()) > 0:
+                yield commands.RequestWakeup(wait)
+                return
+            yield from self._emit(self._due.popleft()[1])
+
+    def _forward(self, request: http.Request, url: Url) -> Commands:
+        proxy = self._shared.router.proxy_for(url.origin)
         plain_proxy = proxy if url.origin.scheme == "http" else None
         origin = plain_proxy.origin if plain_proxy else url.origin
         link = self._link
@@ -138,6 +187,9 @@ class Relay(layer.Layer):
             yield from self._successor.handle_event(events.Start())
             if early:
                 yield from self._successor.handle_event(events.DataReceived(self._client, early))
+        elif self._shared.sealed:
+            self._shared.passed_by[origin.authority] += 1
+            yield from self._refuse(HTTPStatus.FORBIDDEN, _SEALED)
         else:
             self._shared.passed_by[origin.authority] += 1
             link = yield from self._open(origin, tls=False, via=router.proxy_for(origin))

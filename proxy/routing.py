@@ -104,14 +104,17 @@ class Router:
     def alias(self, url: Url) -> str:
         """A base URL at the proxy that stands for `url`."""
         self._aliases.append(url)
+        self.watch(url.origin)
         query = f"?{url.query}" if url.query else ""
         return f"{self.address}/_reheard/{len(self._aliases) - 1}{url.path}{query}"
 
     def serves_models(self, host: str, port: int) -> bool:
-        return (
-            provider_at(host) is not None
-            or not self.named_hosts.isdisjoint([(host, port), (host, None)])
-            or any((origin.host, origin.port) == (host, port) for origin in self._opened)
+        return provider_at(host) is not None or self.was_named(host, port)
+
+    def was_named(self, host: str, port: int) -> bool:
+        """Whether the user gave this host, in an option or a base-URL variable."""
+        return not self.named_hosts.isdisjoint([(host, port), (host, None)]) or any(
+            (origin.host, origin.port) == (host, port) for origin in self._opened
         )
 
     def covers_a_model_host(self, no_proxy_entry: str) -> bool:

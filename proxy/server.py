@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import socket
 import sys
 from collections.abc import Mapping
 from concurrent.futures import Future
@@ -17,9 +18,8 @@ from mitmproxy.proxy import layer, layers
 
 from reheard.proxy.environment import proxy_variables
 from reheard.proxy.http import basic_credentials
-from reheard.proxy.recorder import Recorder
 from reheard.proxy.relay import Relay, Shared
-from reheard.proxy.routing import Origin, Router
+from reheard.proxy.routing import Origin
 from reheard.proxy.trust import Trust
 from reheard.traces.call import CallError
 from reheard.traces.errors import InputError
@@ -46,7 +46,7 @@ class Addon:
 
     def tls_clienthello(self, data: tls.ClientHelloData) -> None:
         offers = data.client_hello.alpn_protocols
-        if offers and b"http/1.1" not in offers and b"http/1.0" not in offers:
+        if offers and {b"http/1.1", b"http/1.0"}.isdisjoint(offers) and not self.shared.sealed:
             data.ignore_connection = True  # gRPC, which the relay could only break
             self.shared.passed_by[f"{data.client_hello.sni} (HTTP/2 only)"] += 1
 
@@ -67,11 +67,11 @@ class Addon:
 class Proxy:
     """Listens on loopback while it is entered. mitmproxy allows one to a process at a time."""
 
-    def __init__(
-        self, router: Router, recorder: Recorder, environment: Mapping[str, str], port: int = 0
-    ) -> None:
-        self.router = router
-        self.addon = Addon(Shared(router, recorder))
+    def __init__(self, shared: Shared, environment: Mapping[str, str], port: int = 0) -> None:
+        self.router = shared.router
+        self.addon = Addon(shared)
+        self._server: Proxyserver | None = None
+        self._doorways: list[asyncio.Server] = []
         self._environment = environment
         self._trust = Trust(environment)
         self._port = port
@@ -90,12 +90,20 @@ class Proxy:
         self._listening.result().shutdown()
         self._thread.join()
 
-    def variables(self) -> dict[str, str]:
+    def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
         """What to add to a tool's environment for its model calls to come here."""
-        return proxy_variables(self.router, self._environment) | self._trust.for_tool()
+        return proxy_variables(self.router, environment) | self._trust.for_tool()
+
+    def also_serve(self, listener: socket.socket) -> None:
+        """Take connections from a socket that listens elsewhere, such as inside a sandbox."""
+        assert self._server is not None
+        instance = next(iter(self._server.servers))
+        opening = asyncio.start_server(instance.handle_stream, sock=listener)
+        loop = self._listening.result().event_loop
+        self._doorways.append(asyncio.run_coroutine_threadsafe(opening, loop).result())
 
     async def _serve(self) -> None:
-        server = Proxyserver()
+        server = self._server = Proxyserver()
         try:
             running = await self._listen(server)
         except Exception as error:
@@ -106,6 +114,8 @@ class Proxy:
         try:
             await running.run()
         finally:
+            for doorway in self._doorways:
+                doorway.close()
             await server.servers.update([])  # listeners outlive the master
 
     async def _listen(self, server: Proxyserver) -> master.Master:

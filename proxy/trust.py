@@ -19,6 +19,7 @@ from reheard.traces.store import private_folder
 # These replace a client's own roots, so each must carry them as well as ours.
 _REPLACING = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "CODEX_CA_CERTIFICATE")
 _ADDING = ("NODE_EXTRA_CA_CERTS",)
+BUNDLE_VARIABLES = (*_REPLACING, *_ADDING)
 
 
 class Trust:
@@ -33,13 +34,13 @@ class Trust:
 
     def for_upstream(self) -> str:
         """Whatever the tool would have trusted without us, and not our own authority."""
-        given = map(self._environment.get, (*_REPLACING, *_ADDING))
+        given = map(self._environment.get, BUNDLE_VARIABLES)
         return self._bundle([*self._roots(), *filter(None, given)])
 
     def for_tool(self) -> dict[str, str]:
         """Variables that add our authority to what the tool trusts."""
         bundles = {}
-        for name in (*_REPLACING, *_ADDING):
+        for name in BUNDLE_VARIABLES:
             usual = self._roots() if name in _REPLACING else []
             own = [self._environment[name]] if self._environment.get(name) else usual
             bundles[name] = self._bundle([*own, str(self._certificate)])

@@ -10,7 +10,7 @@ import httpx
 
 from reheard.replay.actions import Action
 from reheard.replay.dialects import hint_for
-from reheard.replay.executor import Executor
+from reheard.replay.executor import ACTION_SECONDS, Executor
 from reheard.replay.parsers.base import Parser
 from reheard.replay.turns import Turn
 from reheard.sandbox.process import run_limited
@@ -77,7 +77,7 @@ class Agent:
     show: Callable[[Message], None]
     executor: Executor = field(default_factory=Executor)
     max_rounds: int = 30
-    action_seconds: float = 120
+    action_seconds: float = ACTION_SECONDS
 
     def work(self, task: str) -> bool:
         """Whether the model finished within `max_rounds`."""

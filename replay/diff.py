@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from reheard.replay.actions import Action, Code, ToolUse, same_action
+from reheard.replay.actions import Action, Code, same_action
 from reheard.replay.parsers.base import Parsed, Parser
 from reheard.replay.stall import is_stall
 from reheard.replay.turns import Turn, main_thread, turns_of
 from reheard.traces.call import CallReply
-from reheard.traces.jsontext import loads_or_none
 from reheard.traces.run import Run
+from reheard.traces.summary import Outcome
 
 type Change = Literal["lost", "changed", "recovered"]
 CHANGES: tuple[Change, ...] = ("lost", "changed", "recovered")
@@ -50,6 +50,16 @@ class GuardDifference:
     change: Literal["caught", "missed"]
 
 
+@dataclass(frozen=True, slots=True)
+class Step:
+    """A round of the main thread, as both parsers read it."""
+
+    turn: Turn[CallReply]
+    before: Parsed
+    after: Parsed
+    change: Change | None
+
+
 @dataclass(slots=True)
 class Replayed:
     run: Run
@@ -58,6 +68,9 @@ class Replayed:
     guard_differences: list[GuardDifference] = field(default_factory=list)
     stalled_on: Turn[CallReply] | None = None
     """The reply that ended the run, if it was a stall."""
+    steps: list[Step] = field(default_factory=list)
+    """Kept only when asked for."""
+    outcome: Outcome | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,14 +80,18 @@ class Comparison:
     guards: tuple[Parser, Parser] | None = None
     """The new one, then the old."""
 
-    def replay(self, run: Run) -> Replayed:
+    def replay(self, run: Run, *, keep_steps: bool = False) -> Replayed:
         turns = turns_of(run.read(CallReply))
-        last = next(reversed(main_thread(turns)), None)
+        main = main_thread(turns)
+        last = main[-1] if main else None
         replayed = Replayed(run, len(turns))
         for turn in turns:
             before, after = self.baseline.parse(turn), self.parser.parse(turn)
             if difference := compare(turn, before, after):
                 replayed.differences.append(difference)
+            if keep_steps and turn.call.thread == main[0].call.thread:
+                change = difference.change if difference else None
+                replayed.steps.append(Step(turn, before, after, change))
             if after.actions or turn.reply.tool_calls or turn.call.cut_off:
                 continue
             stalls = turn is last and not turn.reply.refusal and is_stall(turn.reply.text)
@@ -82,8 +99,8 @@ class Comparison:
                 now, then = (guard.is_stall(turn) for guard in self.guards)
                 stalls = stalls or (turn is last and now)
                 if now != then:
-                    change = GuardDifference(turn, "caught" if now else "missed")
-                    replayed.guard_differences.append(change)
+                    verdict = GuardDifference(turn, "caught" if now else "missed")
+                    replayed.guard_differences.append(verdict)
             if stalls:
                 replayed.stalled_on = turn
         return replayed
@@ -112,10 +129,8 @@ def compare(turn: Turn[CallReply], before: Parsed, after: Parsed) -> Difference 
 
 def _from_text(actions: Sequence[Action], turn: Turn[CallReply]) -> Sequence[Action]:
     """A `cmd:` parser may hand native calls back, while one that sees only text cannot."""
-    if not turn.reply.tool_calls:
-        return actions
-    native = [ToolUse(call.name, loads_or_none(call.arguments)) for call in turn.reply.tool_calls]
-    return [action for action in actions if action not in native]
+    native = turn.native
+    return [action for action in actions if action not in native] if native else actions
 
 
 def _glued_fences(actions: Sequence[Action]) -> int:

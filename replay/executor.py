@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from reheard.replay.actions import Action, Code, language_family
 from reheard.traces.jsontext import as_object
 
+ACTION_SECONDS = 60
+
 # Each reads the whole program from standard input first, so that the program cannot read itself.
 _RUNNERS = {
     "bash": """exec bash -c 'eval "$(cat)"'""",

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from reheard.replay import builtin
+from reheard.replay.actions import Action, ToolUse
 from reheard.traces.call import CallReply, Reply
+from reheard.traces.jsontext import loads_or_none
 from reheard.traces.messages import Tool
 
 
@@ -15,6 +17,12 @@ class Turn[View: CallReply]:
     reply: Reply
     tools: Sequence[Tool] = ()
     """Those that the request offered."""
+
+    @property
+    def native(self) -> list[Action]:
+        """The calls that came as the wire's own tool calls, not as text."""
+        pairs = ((call, loads_or_none(call.arguments)) for call in self.reply.tool_calls)
+        return [ToolUse(c.name, c.arguments if parsed is None else parsed) for c, parsed in pairs]
 
     def read(self) -> builtin.Reading:
         call = self.call

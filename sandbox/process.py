@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
 
+from reheard.traces.text import one_line
+
 KEPT_BYTES = 8000
 """Of each end of the output."""
 MOST_BYTES = 64 * 2**20
@@ -24,6 +26,10 @@ class Finished:
     """Standard output and error as they came, with the middle of a long one left out."""
     limit: str | None = None
     """The limit that ended it, in words."""
+
+    @property
+    def last_line(self) -> str:
+        return one_line(self.output.strip().rpartition("\n")[2], 200) or "no output"
 
 
 def run_limited(

@@ -71,8 +71,11 @@ class Threader:
         self._threads = 0
         self._placed: _Seen | None = None
 
-    def place(self, call: Call, prompt: Prompt) -> Call:
-        """The call with its thread, round, parent, and what its prompt adds to the parent's."""
+    def place(self, call: Call, prompt: Prompt, *, apart: bool = False) -> Call:
+        """The call with its thread, round, parent, and what its prompt adds to the parent's.
+
+        With `apart`, it opens a thread whatever it looks like.
+        """
         inherited = array("q")
         messages = prompt.messages
         if continued := next(self._lookup(("id", prompt.continues)), None):
@@ -83,7 +86,7 @@ class Threader:
         if continued:
             place = self._after(continued, prompt, started, echo_at=len(inherited))
         else:
-            place = self._find(prompt, hashes, started)
+            place = _Place() if apart else self._find(prompt, hashes, started)
 
         parent, thread = place.parent, place.thread or _Thread(self._threads + 1)
         splices, stored = difference(parent.hashes if parent else array("q"), hashes)
@@ -247,10 +250,15 @@ def _same_agent(seen: _Seen, prompt: Prompt) -> bool:
 
 def _similar(one: str, other: str) -> bool:
     """System prompts carry dates and checksums that change from call to call."""
+    return likeness(one, other) >= 0.7
+
+
+def likeness(one: str, other: str) -> float:
+    """The share of words that two texts have in common."""
     if one == other:
-        return True
+        return 1
     words, other_words = set(one.split()), set(other.split())
-    return len(words & other_words) >= 0.7 * len(words | other_words)
+    return len(words & other_words) / (len(words | other_words) or 1)
 
 
 def _asks_for_summary(prompt: Prompt) -> bool:

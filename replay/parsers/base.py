@@ -18,6 +18,8 @@ class Parsed:
     actions: Sequence[Action] = ()
     error: str | None = None
     """Why the parser rejected the reply, or how it failed on it."""
+    is_fault: bool = False
+    """It hung, died or returned something odd, so what it makes of the reply is not known."""
 
 
 class Parser(ABC):

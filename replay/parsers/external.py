@@ -57,11 +57,13 @@ class ExternalParser(Parser):
     def parse(self, turn: Turn[CallReply]) -> Parsed:
         answer = self._ask(turn, "actions")
         if "actions" not in answer:
-            return Parsed(error=as_text(answer["error"]))
+            return Parsed(error=as_text(answer["error"]), is_fault="fault" in answer)
         try:
             actions = as_actions(answer["actions"])
         except ValueError as error:
-            return Parsed(error=self._fault(f"it returned {error}, which is no action"))
+            return Parsed(
+                error=self._fault(f"it returned {error}, which is no action"), is_fault=True
+            )
         self._answered += 1
         return Parsed(actions)
 
@@ -101,7 +103,7 @@ class ExternalParser(Parser):
             answer = child.ask(msgspec.json.encode(question) + b"\n", seconds)
         except ChildError as error:
             self._child = None
-            return {"error": self._fault(str(error), gives_up=True)}
+            return {"error": self._fault(str(error), gives_up=True), "fault": True}
         if message := as_json_text(answer.get("error")):
             if answer.get("accidental"):
                 return {"error": self._fault(f"it raised {message}")}
@@ -113,7 +115,10 @@ class ExternalParser(Parser):
         if not self._greets:
             self._stop()  # its real answer may yet come, and would be taken for the next
         odd = answer.get("odd") or f'an object with no "{wanted}" and no "error"'
-        return {"error": self._fault(f"it returned {odd}", gives_up=not self._greets)}
+        return {
+            "error": self._fault(f"it returned {odd}", gives_up=not self._greets),
+            "fault": True,
+        }
 
     def _fault(self, what: str, *, gives_up: bool = False) -> str:
         self.faults += 1

@@ -1,0 +1,132 @@
+"""A tool run on a copy in the sandbox, with the proxy as its only way out."""
+
+import os
+import re
+import shutil
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from reheard.lab.recording import Recording
+from reheard.lab.tool import RUN_VARIABLE, Exit, reaching, run_tool
+from reheard.proxy.keys import Keys
+from reheard.proxy.trust import BUNDLE_VARIABLES
+from reheard.sandbox import lending
+from reheard.sandbox.doorway import listen_inside
+from reheard.sandbox.isolation import Layout
+from reheard.sandbox.scene import DUMMY, Scene
+from reheard.sandbox.stage import Copy, Stage
+from reheard.traces.errors import InputError, SandboxError
+
+_READY = ".reheard-ready"
+_GATE = f'until [ -e /tmp/{_READY} ]; do sleep 0.01; done; rm /tmp/{_READY}; exec "$@"'
+_START_SECONDS = 600  # an image may have to be pulled
+_INTERPRETER = re.compile(r"python[\d.]*|node|bun|deno|(?:ba|z)?sh|run")
+
+
+def stage_for(
+    scene: Scene, sandbox: str, mounts: Sequence[Path], secret: Sequence[Path]
+) -> tuple[Stage, list[str]]:
+    """A stage on which `scene.command` can run, and that command as it is to be run there.
+
+    With no `launched_from` the command is a stranger's, and none of the files it names is lent.
+    """
+    command, root = list(scene.command), Path(scene.root)
+    lent, programs = list(mounts), [word for word in command[:1] if "/" not in word]
+    if scene.launched_from:
+        for index, path in lending.named_on(scene.command, Path(scene.launched_from)):
+            if index == 0 and "/" not in command[0]:
+                continue  # found on PATH, whatever the folder holds
+            is_script = _INTERPRETER.fullmatch(Path(scene.command[index - 1]).name) is not None
+            is_tool = index == 0 or is_script or f"{path.name}:" in command[index]
+            if path.is_relative_to(root):  # the tool is today's, but the work is of then
+                lent += [path] * bool(
+                    is_tool and path.is_file() and not _is_dependency(path, scene)
+                )
+            elif lending.may_lend(path) and not root.is_relative_to(path):
+                lent += lending.with_siblings(path)
+                programs += [str(path)] * os.access(path, os.X_OK) * path.is_file()
+                if scene.launched_from != scene.cwd:
+                    command[index] = _absolute(command[index], path, Path(scene.launched_from))
+            if index == 0:
+                programs.append(str(path))
+        paths = scene.variables.get("PYTHONPATH", "").split(os.pathsep)
+        lent += (
+            p
+            for p in map(Path, paths)
+            if p.is_absolute() and p.exists() and lending.may_lend(p) and not p.is_relative_to(root)
+        )
+    found = shutil.which(command[0], path=scene.variables.get("PATH"))
+    if scene.image and found and lending.may_lend(Path(found)):
+        command[0] = found  # the image has a PATH of its own
+    elif not (found or scene.image or "/" in command[0]):
+        raise InputError(f"cannot run {command[0]}: no such program; give a command after --")
+    return Stage(scene, sandbox, programs=programs, lent=lent, secret=secret), command
+
+
+def _is_dependency(path: Path, scene: Scene) -> bool:
+    names = scene.start.dependencies if scene.start else ()
+    return any(path.is_relative_to(Path(scene.root, name)) for name in names)
+
+
+def _absolute(word: str, path: Path, folder: Path) -> str:
+    for name in word, word.partition("=")[2], word.rpartition(":")[0]:
+        if name and Path(os.path.normpath(folder / name)) == path:
+            before, _, after = word.rpartition(name) if "=" in word else word.partition(name)
+            return f"{before}{path}{after}"
+    return word
+
+
+def keys_for(variables: Mapping[str, str], real: Mapping[str, str]) -> Keys:
+    return Keys({name: value for name, value in variables.items() if value.startswith(DUMMY)}, real)
+
+
+def run_sandboxed(
+    recording: Recording, copy: Copy, command: Sequence[str], output: int | None = None
+) -> Exit:
+    stage, isolation = copy.stage, copy.stage.isolation
+    layout = stage.layout(copy)
+    # A base URL is the one kind of path that means the same inside an image.
+    urls = {k: v for k, v in stage.scene.variables.items() if v.startswith(("http", "{base_url}"))}
+    urls = {name: url for name, url in urls.items() if not name.lower().endswith("_proxy")}
+    command, variables = reaching(recording.proxy, command, {**urls, **layout.variables})
+    if isolation.is_sealed:  # the bundles are in the store, which is out of sight
+        for name in BUNDLE_VARIABLES:
+            shutil.copy(variables[name], copy.scratch / "tmp" / f".reheard-{name}.pem")
+            variables[name] = f"/tmp/.reheard-{name}.pem"
+        command = ["/bin/sh", "-c", _GATE, "sh", *command]
+    layout = replace(layout, variables=variables | {RUN_VARIABLE: recording.id})
+    call = isolation.invocation(layout, [copy.relocated(word) for word in command])
+    try:
+        return run_tool(
+            call.command,
+            {**call.variables, RUN_VARIABLE: recording.id},
+            call.folder,
+            timeout=stage.scene.timeout,
+            output=output,
+            on_start=lambda tool: _open_doorway(recording, copy, layout, tool),
+            is_the_users=False,
+        )
+    finally:
+        isolation.stop(layout)
+
+
+def _open_doorway(
+    recording: Recording, copy: Copy, layout: Layout, launcher: subprocess.Popen[bytes]
+) -> None:
+    isolation = copy.stage.isolation
+    if not isolation.is_sealed:
+        return
+    deadline = time.monotonic() + _START_SECONDS
+    while (pid := isolation.process_inside(layout, launcher.pid)) is None:
+        if launcher.poll() is not None or time.monotonic() > deadline:
+            raise SandboxError("the sandbox did not start the tool")
+        time.sleep(0.005)
+    try:
+        recording.proxy.also_serve(listen_inside(pid, recording.proxy.router.port))
+    except OSError as error:
+        advice = "use Podman, or run as root, since Docker's containers belong to root"
+        raise SandboxError(f"cannot reach into the sandbox ({error}); {advice}") from error
+    (copy.scratch / "tmp" / _READY).touch()

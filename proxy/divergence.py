@@ -1,0 +1,56 @@
+"""Where a tool's request differs from the recorded one, volatile fields apart."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from difflib import unified_diff
+from itertools import islice
+from typing import Literal
+
+from reheard.traces.messages import Message, Prompt
+from reheard.traces.volatile import steady
+
+_DIFF_LINES = 14
+
+
+@dataclass(frozen=True, slots=True)
+class Divergence:
+    thread: int | None
+    round: int
+    """Of the request that shows it. What a tool did with one reply shows in the next request."""
+    what: Literal["system prompt", "tools", "messages", "course"]
+    detail: str
+    """A short diff, or a sentence."""
+
+
+def differences(
+    then: Prompt, now: Prompt, thread: int | None, round: int, plain: Callable[[str], str]
+) -> list[Divergence]:
+    """`plain` makes the live text comparable with the stored one."""
+    sides: dict[Literal["system prompt", "tools", "messages"], tuple[str, str]] = {
+        "system prompt": (then.system, now.system),
+        "tools": (_tools(then), _tools(now)),
+        "messages": (_latest(then.messages), _latest(now.messages)),
+    }
+    found = []
+    for what, (old, new) in sides.items():
+        if old != new and (diff := _diff(steady(old), steady(plain(new)))):
+            found.append(Divergence(thread, round, what, diff))
+    return found
+
+
+def _tools(prompt: Prompt) -> str:
+    return "\n".join(sorted(f"{t.name}: {t.description}\n{t.parameters}" for t in prompt.tools))
+
+
+def _latest(messages: Sequence[Message]) -> str:
+    """What the tool has added since the model last spoke."""
+    spoke = [index for index, message in enumerate(messages) if message.role == "assistant"]
+    return "\n".join(message.text for message in messages[spoke[-1] + 1 if spoke else 0 :])
+
+
+def _diff(old: str, new: str) -> str:
+    if old == new:
+        return ""
+    lines = unified_diff(old.splitlines(), new.splitlines(), n=1, lineterm="")
+    shown = (line for line in islice(lines, 2, None) if not line.startswith("@@"))
+    return "\n".join(islice(shown, _DIFF_LINES))
