@@ -56,10 +56,9 @@ def rate_rows(offer: Offer) -> Iterator[dict[str, Any]]:
     if found is None:
         return
     provider, model, is_own_list = found
-    context = _context(offer, provider, model)
-    if context is None:
-        return
     for since, until in pairwise(_changes_of_price(model, offer.day)):
+        if (context := _context(offer, provider, model, since)) is None:
+            continue
         prices = model.get_prices(since, context)
         given = {unit: getattr(prices, name) for unit, (name, _) in UNITS.items()}
         if given["input"] is None and any(vars(prices).values()):
@@ -137,9 +136,9 @@ def _matches_whole(logic: types.MatchLogic, name: str) -> bool:
 
 
 def _context(
-    offer: Offer, provider: types.Provider, model: types.ModelInfo
+    offer: Offer, provider: types.Provider, model: types.ModelInfo, when: datetime
 ) -> dict[str, str] | None:
-    """What selects a variant of the price. None for a tier that has no listed price."""
+    """What selects a variant of the price. None for a tier that had no listed price then."""
     context = {}
     if offer.service_tier == "batch":
         context["processing"] = "batch"
@@ -148,8 +147,9 @@ def _context(
     if offer.speed not in (None, "standard"):
         context["speed"] = str(offer.speed)
     is_own_model = any(model is own for own in provider.models)
-    variants = model.price_variants if is_own_model else None
-    listed = {condition for variant in variants or () for condition in variant.when.items()}
+    variants = (model.price_variants or []) if is_own_model else []
+    active = (one for one in variants if one.constraint is None or one.constraint.active(when))
+    listed = {condition for variant in active for condition in variant.when.items()}
     if not listed.issuperset(context.items()):
         return None
     default = ("service_tier", "default")

@@ -41,7 +41,12 @@ def _gates(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) 
     metavar="FILE",
     help="Write the differing replies as JSONL, for your own tests.",
 )
-@click.option("--all/--brief", "show_all", default=None, help="Show every differing round in full, or one for each cause.  [default: all, up to ten]")
+@click.option(
+    "--all/--brief",
+    "show_all",
+    default=None,
+    help="Show every differing round in full, or one for each cause.  [default: all, up to ten]",
+)
 @options.python
 @click.option(
     "--parser-timeout",

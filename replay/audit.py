@@ -172,7 +172,8 @@ class _Habits:
         answered = [round for round in rounds if round.feedback and not round.turn.reply.tool_calls]
         regular = [round for round in answered if round.is_regular]
         # What it says to a reply with no action at all is what it says when it finds none.
-        self._nudges = {_wording(r.feedback) for r in answered if not r.reading.actions}
+        idle = (round.feedback for round in answered if not round.reading.actions)
+        self._nudges = {_wording(text) for text in idle if not _FROM_A_PROGRAM.search(text)}
         self._after_regular = {_wording(round.feedback) for round in regular}
         self._attempts: defaultdict[str, set[str]] = defaultdict(set)
         for round in answered:

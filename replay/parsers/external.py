@@ -1,5 +1,6 @@
 """A user's parser, in a process of its own. Whatever it does wrong costs one reply."""
 
+import json
 import logging
 from collections.abc import Callable
 from pathlib import Path
@@ -92,15 +93,15 @@ class ExternalParser(Parser):
         question = {
             "text": reply.text,
             "reasoning": reply.reasoning,
-            "tool_calls": reply.tool_calls,
+            "tool_calls": msgspec.to_builtins(reply.tool_calls),
             "stop_reason": reply.stop_reason,
             "model": turn.call.model,
         }
         child = self._child = self._child or self._start()
         seconds = self._seconds + _FIRST_ANSWER_SECONDS * self._is_cold
         self._is_cold = False
-        try:
-            answer = child.ask(msgspec.json.encode(question) + b"\n", seconds)
+        try:  # in ASCII, since some line readers also break at U+2028
+            answer = child.ask(f"{json.dumps(question)}\n".encode(), seconds)
         except ChildError as error:
             self._child = None
             return {"error": self._fault(str(error), gives_up=True), "fault": True}

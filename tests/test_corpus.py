@@ -1,0 +1,148 @@
+"""Public recordings of real providers and real agents, from $REHEARD_CORPUS."""
+
+import gzip
+import json
+import random
+from dataclasses import asdict
+from itertools import pairwise
+from urllib.parse import urlsplit
+
+import genai_prices
+import httpx
+import pytest
+from provider import streamed
+from support import JUNE_2025, PROJECT, exchange, make_run, reheard, reheard_json, serving
+
+from reheard.analysis import Bill
+from reheard.replay import is_stall, parse
+from reheard.traces import find_runs
+from reheard.traces.wires import WIRES
+
+
+def rows_of(path):
+    with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as lines:
+        return list(map(json.loads, lines))
+
+
+def as_value(arguments):
+    try:
+        return json.loads(arguments)
+    except ValueError:
+        return arguments
+
+
+@pytest.fixture(scope="module")
+def exchanges(corpus):
+    return [row for row in rows_of(corpus / "wire/exchanges.jsonl.gz") if row["wire"] in WIRES]
+
+
+@pytest.mark.parametrize("most_cuts", [0, 200])
+def test_every_exchange_passes_unchanged_and_reads_as_expected(exchanges, provider, most_cuts):
+    chance = random.Random(most_cuts)
+    with serving("--upstream", provider.url) as proxy, httpx.Client() as tool:
+        for row in exchanges:
+            request, body = (
+                (row[side] or "").encode() for side in ("request_body", "response_body")
+            )
+            cuts = sorted(chance.sample(range(len(body)), min(most_cuts, len(body))))
+            pieces = [body[start:end] for start, end in pairwise([0, *cuts, len(body)])]
+            provider.answer = lambda _, p=pieces, r=row: streamed(p, r["status"], r["content_type"])
+            got = tool.post(proxy.url + httpx.URL(row["url"]).raw_path.decode(), content=request)
+            assert (got.status_code, got.content, provider.seen[-1].body) == (
+                row["status"],
+                body,
+                request,
+            )
+    for row, call in zip(exchanges, proxy.calls, strict=True):
+        failed = row["status"] != 200 or "error_in_200" in row["tags"]
+        assert (call.wire, call.error is not None) == (row["wire"], failed), row["id"]
+        if expect := row["expect"]:
+            calls = [
+                {"name": c.name, "arguments": as_value(c.arguments)} for c in call.reply.tool_calls
+            ]
+            assert call.reply.text == expect["text"], row["id"]
+            assert expect["tool_calls"] in (None, calls), row["id"]
+            assert all(getattr(call.usage, k) == n for k, n in (expect["usage"] or {}).items()), (
+                row["id"]
+            )
+            assert proxy.run.response_body(call).decode() == row["response_body"], row["id"]
+
+
+def test_no_real_model_loses_its_price_to_the_check_for_similar_names(exchanges):
+    rows = [row for row in exchanges if row["status"] == 200]
+    run = make_run(
+        "run",
+        [
+            exchange(
+                (r["request_body"] or "").encode(),
+                r["response_body"].encode(),
+                r["url"],
+                started=JUNE_2025,
+            )
+            for r in rows
+        ],
+    )
+    unpriced = set()
+    for call in Bill([run]).calls.iter_rows(named=True):
+        if (
+            call["usage"]
+            and call["priced_by"] is None
+            and call["usage"]["service_tier"] in (None, "default", "standard")
+        ):
+            try:
+                genai_prices.calc_price(
+                    genai_prices.Usage(input_tokens=1), call["model"], provider_api_url=call["url"]
+                )
+            except LookupError:
+                continue
+            unpriced.add((urlsplit(call["url"]).hostname, call["model"]))
+    assert unpriced == set()
+
+
+@pytest.mark.parametrize(
+    ("model", "rounds", "recovered", "dollars", "wasted", "solved"),
+    [("gpt-5-nano", 1120, 196, 0.8911, 0.233, 17), ("gpt-5-mini", 823, 40, 1.7475, 0.158, 26)],
+)
+def test_real_runs_replay_and_audit(corpus, model, rounds, recovered, dollars, wasted, solved):
+    reheard("import", corpus / "runs/mini-swe-agent" / model, "--out", "runs")
+    totals = reheard_json(
+        "replay", "runs", "--baseline", f"{PROJECT}/examples/one_bash_block.py:parse"
+    )["totals"]
+    assert [totals[name] for name in ("rounds", "recovered", "lost", "changed")] == [
+        rounds,
+        recovered,
+        0,
+        0,
+    ]
+    assert (round(totals["cost_usd"], 4), round(totals["wasted_cost_usd"], 3)) == (dollars, wasted)
+    tasks = {row["run"]: row for row in reheard_json("runs", "runs")}
+    assert sum(row["result"] == "pass" for row in tasks.values()) == solved
+
+    rejected = {
+        (r["task"], r["message_index"] // 2)
+        for r in rows_of(corpus / "runs/rejected.jsonl")
+        if r["model"] == model and r["one_command"]
+    }
+    dropped = {
+        (tasks[f["run"]]["task"], f["round"])
+        for f in reheard_json("audit", "runs")
+        if f["kind"] == "dropped"
+    }
+    assert dropped == rejected
+
+
+def test_every_log_imports_with_its_replies(corpus):
+    skipped = ("swebench-report", "mini-swe-agent-1", "claude-tap-trace", "tomo-labs-proxy-trace")
+    logs = [row for row in rows_of(corpus / "runs/MANIFEST.jsonl") if row["format"] not in skipped]
+    for number, row in enumerate(logs):
+        reheard("import", corpus / "runs" / row["path"], "--out", f"runs/{number}")
+        assert [run.summary.calls for run in find_runs(f"runs/{number}")] == [row["replies"]], row[
+            "path"
+        ]
+
+
+def test_model_labelled_replies(corpus):
+    for row in rows_of(corpus / "runs/dialects.jsonl"):
+        assert list(map(asdict, parse(row["reply"], row["model"]))) == row["expect"], row["id"]
+    for row in rows_of(corpus / "runs/stalls.jsonl"):
+        assert is_stall(row["reply"]) == (row["label"] == "stall"), row["id"]
