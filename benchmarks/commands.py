@@ -23,7 +23,8 @@ def write_trajectory(path: Path, chance: random.Random) -> None:
     messages = [{"role": "user", "content": traffic.code(chance, 5000)}]
     for _ in range(ROUNDS):
         close = "\n```" * (chance.random() > 1 / 6)
-        text = f"THOUGHT: try this.\n\n```bash\npython - <<'PY'\n{traffic.code(chance, 600)}\nPY{close}"
+        script = traffic.code(chance, 600)
+        text = f"THOUGHT: try this.\n\n```bash\npython - <<'PY'\n{script}\nPY{close}"
         answer = (
             f"<returncode>0</returncode>\n{traffic.code(chance, 1500)}"
             if close

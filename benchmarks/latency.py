@@ -5,15 +5,16 @@ import os
 import random
 import subprocess
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from http.client import HTTPConnection
+from itertools import product
 from statistics import median
 
 import traffic
 
 from reheard.traces import Run
 
-ROUNDS, WARM_UP = 150, 10
+CALLS = 150
 PAUSE = 0.02  # so that one proxy's bookkeeping is not charged to the next
 PORTS = {"reheard": 9001, "claude-tap": 9002, "timefork": 9003}
 
@@ -58,34 +59,38 @@ def milliseconds(connection: HTTPConnection, body: bytes, expected: bytes) -> fl
     return elapsed * 1000
 
 
+def measure(arms: dict[str, HTTPConnection], size: int, *, stream: bool, burst: int) -> str:
+    """A row of the table. Each arm in turn, in a new order each time, gets `burst` calls on end."""
+    chance = random.Random(f"{size} {stream} {burst}")
+    times = {name: [] for name in arms}
+    expected = b"".join(traffic.STREAM) if stream else traffic.WHOLE
+    for _ in range(CALLS // burst):
+        bodies = [request(chance, size, stream=stream) for _ in range(burst)]
+        for name in chance.sample(list(arms), len(arms)):
+            times[name] += (milliseconds(arms[name], body, expected) for body in bodies)
+            time.sleep(PAUSE * burst)
+    direct = median(times["direct"])
+    ours, *peers = (median(times[name]) - direct for name in PORTS)
+    case = [f"{size // 1000} KB", f"{traffic.EVENTS} events" if stream else "JSON"]
+    case += ["apart" if burst == 1 else "back to back", f"{direct:.2f}"]
+    added = [f"{one:+.2f}" for one in (ours, *peers)]
+    return f"| {' | '.join([*case, *added])} | {ours / min(peers):.2f} |"
+
+
 def main() -> None:
-    chance, port = random.Random(1), traffic.start_provider()
-    cases = [(size, stream) for size in (1_000, 100_000) for stream in (False, True)]
-    print("| Request | Reply | Direct | reheard | claude-tap | timefork | Share of the best |")
-    print("|---|---|--:|--:|--:|--:|--:|")
+    port = traffic.start_provider()
+    cases = list(product((1, 30), (1_000, 100_000), (False, True)))
+    print("| Request | Reply | Calls | Direct | reheard | claude-tap | timefork | Of the best |")
+    print("|---|---|---|--:|--:|--:|--:|--:|")
     with ExitStack() as stack:
         start_proxies(stack, f"http://127.0.0.1:{port}")
         arms = {
-            name: HTTPConnection("127.0.0.1", at) for name, at in {"direct": port, **PORTS}.items()
+            name: stack.enter_context(closing(HTTPConnection("127.0.0.1", at)))
+            for name, at in {"direct": port, **PORTS}.items()
         }
-        for size, stream in cases:
-            times = {name: [] for name in arms}
-            expected = b"".join(traffic.STREAM) if stream else traffic.WHOLE
-            for _ in range(WARM_UP + ROUNDS):
-                body = request(chance, size, stream=stream)
-                for name in chance.sample(list(arms), len(arms)):
-                    times[name].append(milliseconds(arms[name], body, expected))
-                    time.sleep(PAUSE)
-            direct = median(times["direct"][WARM_UP:])
-            ours, *peers = (median(times[name][WARM_UP:]) - direct for name in PORTS)
-            added = " | ".join(f"{one:+.2f}" for one in (ours, *peers))
-            reply = f"{traffic.EVENTS} events" if stream else "JSON"
-            print(
-                f"| {size // 1000} KB | {reply} | {direct:.2f} | {added} | {ours / min(peers):.2f} |"
-            )
-        for connection in arms.values():
-            connection.close()
-    assert Run("run").summary.calls == len(cases) * (WARM_UP + ROUNDS)
+        for burst, size, stream in cases:
+            print(measure(arms, size, stream=stream, burst=burst))
+    assert Run("run").summary.calls == len(cases) * CALLS
 
 
 if __name__ == "__main__":

@@ -33,31 +33,18 @@ def stage_for(
 
     With no `launched_from` the command is a stranger's, and none of the files it names is lent.
     """
-    command, root = list(scene.command), Path(scene.root)
-    lent, programs = list(mounts), [word for word in command[:1] if "/" not in word]
+    command, lent = list(scene.command), list(mounts)
+    programs = [word for word in command[:1] if "/" not in word]
     if scene.launched_from:
-        for index, path in lending.named_on(scene.command, Path(scene.launched_from)):
-            if index == 0 and "/" not in command[0]:
-                continue  # found on PATH, whatever the folder holds
-            is_script = _INTERPRETER.fullmatch(Path(scene.command[index - 1]).name) is not None
-            is_tool = index == 0 or is_script or f"{path.name}:" in command[index]
-            if path.is_relative_to(root):  # the tool is today's, but the work is of then
-                lent += [path] * bool(
-                    is_tool and path.is_file() and not _is_dependency(path, scene)
-                )
-            elif lending.may_lend(path) and not root.is_relative_to(path):
-                lent += lending.with_siblings(path)
-                programs += [str(path)] * os.access(path, os.X_OK) * path.is_file()
-                if scene.launched_from != scene.cwd:
-                    command[index] = _absolute(command[index], path, Path(scene.launched_from))
-            if index == 0:
-                programs.append(str(path))
-        paths = scene.variables.get("PYTHONPATH", "").split(os.pathsep)
-        lent += (
-            p
-            for p in map(Path, paths)
-            if p.is_absolute() and p.exists() and lending.may_lend(p) and not p.is_relative_to(root)
-        )
+        for index in range(len(programs), len(command)):  # a bare name is found on PATH
+            if named := lending.named_in(command[index], Path(scene.launched_from)):
+                name, path = named
+                lent += _lent_for(path, index, scene)
+                programs += [str(path)] * (path.is_file() and os.access(path, os.X_OK))
+                if scene.launched_from != scene.cwd and path in lent:
+                    command[index] = str(path).join(command[index].rsplit(name, 1))
+        modules = map(Path, scene.variables.get("PYTHONPATH", "").split(os.pathsep))
+        lent += (path for path in modules if path.is_absolute() and _is_outside(path, scene))
     found = shutil.which(command[0], path=scene.variables.get("PATH"))
     if scene.image and found and lending.may_lend(Path(found)):
         command[0] = found  # the image has a PATH of its own
@@ -66,17 +53,22 @@ def stage_for(
     return Stage(scene, sandbox, programs=programs, lent=lent, secret=secret), command
 
 
-def _is_dependency(path: Path, scene: Scene) -> bool:
-    names = scene.start.dependencies if scene.start else ()
-    return any(path.is_relative_to(Path(scene.root, name)) for name in names)
+def _lent_for(path: Path, index: int, scene: Scene) -> list[Path]:
+    """For a file on the command line. In the workspace, only the tool itself is today's."""
+    if _is_outside(path, scene):
+        return lending.with_siblings(path)
+    is_script = _INTERPRETER.fullmatch(Path(scene.command[index - 1]).name) is not None
+    is_tool = index == 0 or is_script or f"{path.name}:" in scene.command[index]
+    dependencies = (
+        [Path(scene.root, name) for name in scene.start.dependencies] if scene.start else []
+    )
+    is_own = path.is_relative_to(scene.root) and not any(map(path.is_relative_to, dependencies))
+    return [path] * (is_tool and is_own and path.is_file())
 
 
-def _absolute(word: str, path: Path, folder: Path) -> str:
-    for name in word, word.partition("=")[2], word.rpartition(":")[0]:
-        if name and Path(os.path.normpath(folder / name)) == path:
-            before, _, after = word.rpartition(name) if "=" in word else word.partition(name)
-            return f"{before}{path}{after}"
-    return word
+def _is_outside(path: Path, scene: Scene) -> bool:
+    overlaps = path.is_relative_to(scene.root) or Path(scene.root).is_relative_to(path)
+    return not overlaps and path.exists() and lending.may_lend(path)
 
 
 def keys_for(variables: Mapping[str, str], real: Mapping[str, str]) -> Keys:

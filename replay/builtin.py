@@ -11,7 +11,7 @@ from heapq import heapify, heappop, heappush
 
 from reheard.replay.actions import Action, ToolUse
 from reheard.replay.dialects import Dialect, Found, dialects, dialects_of
-from reheard.replay.dialects.base import lead_in, line_before
+from reheard.replay.dialects.base import ANNOUNCES, lead_in, line_before
 from reheard.replay.dialects.fenced import COMMONMARK, FENCE
 from reheard.replay.dialects.values import typed
 from reheard.traces.jsontext import as_object, loads_or_none
@@ -132,7 +132,8 @@ def _is_talked_about(text: str, start: int, end: int) -> bool:
     if _MID_SENTENCE.search(line_before(text, start)) and _SENTENCE_GOES_ON.match(text, end):
         return True
     before = re.sub(r"(?:\s*<[^<>]*>)+\s*$", "", text[max(start - 300, 0) : start])
-    return _GIVES_AN_EXAMPLE.search(lead_in(before, len(before))) is not None
+    sentence = lead_in(before, len(before))
+    return bool(_GIVES_AN_EXAMPLE.search(sentence)) and not ANNOUNCES.search(sentence)
 
 
 def _skip_reasoning(text: str, marker: re.Match[str]) -> Found:

@@ -11,8 +11,8 @@ ACTION_SECONDS = 60
 
 # Each reads the whole program from standard input first, so that the program cannot read itself.
 _RUNNERS = {
-    "bash": """exec bash -c 'eval "$(cat)"'""",
-    "python": "exec python3 -",
+    "bash": """exec "$(command -v bash || echo sh)" -c 'eval "$(cat)"'""",
+    "python": 'exec "$(command -v python3 || echo python)" -',
     "javascript": "exec node -",
 }
 _TOOLS = {

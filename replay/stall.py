@@ -1,7 +1,7 @@
 """Tells a reply that announces work and stops from one that ends the work or asks something.
 
 It goes by how the reply ends: on a promise of the model's own, or on a turn to the user. The
-grammar is English; in other languages only a dangling colon is noticed.
+grammar is English; in other languages little but a dangling colon is noticed.
 """
 
 import re
@@ -9,74 +9,86 @@ import re
 from reheard.replay.builtin import parse, without_reasoning
 
 
-def _pattern(source: str) -> re.Pattern[str]:
-    return re.compile(source, re.IGNORECASE)
+def _pattern(*alternatives: str) -> re.Pattern[str]:
+    return re.compile("|".join(alternatives), re.IGNORECASE)
 
 
 _TURNS_TO_USER = _pattern(
-    r"\?\W*$|\b(?:please|let (?:me|us) know|feel free|tell me|(?:could|can|would|do) you"
-    r"|need you to|(?:if|once|when|whenever|after|unless|until|as soon as|should) you"
-    r"|your (?:go-ahead|approval|confirmation|answer|reply|decision|input|call|instructions)"
-    r"|say the word|happy to|glad to)\b"
+    r"\b(?:you|your|should I|shall I|may I|can I|want me)\b.*\?",
+    r"\b(?:please|let (?:me|us) know|feel free|tell me|say the word|happy to|glad to)\b",
+    r"(?<!see )(?<!check )\b(?:if|once|when|whenever|after|unless|until|as soon as|should) you\b",
+    r"\bneed (?:you|your|to know|more|the|a|an|access)\b",
+    r"\byour (?:go-ahead|approval|confirmation|answer|reply|decision|input|call|instructions)\b",
 )
 _PROMISES = _pattern(
-    r"\b(?:let's|let us|let me|(?:I|we)(?:'ll| will| shall|(?: \w+)? (?:need|have|want|plan) to"
-    r"| should| must| can now)|(?:I'm|I am|we're|we are)(?: now)? (?:going|about) to"
-    r"|(?:I'm|I am)(?: now)? \w+ing|(?:now|next|then),? (?:I|we) (?:can|\w+(?<!ed)(?<!ave) the)"
-    r"|time to|next (?:step|up|thing)(?: is|:)|next [\w ]{0,30} will|(?:one|a) (?:moment|second))\b"
+    r"\b(?:let's|let us|let me|I'll|I will|I shall|we'll(?! want)|we will|time to|now to)\b",
+    r"\b(?:I'm|I am|we're|we are)(?: now)? (?:going|about) to\b",
+    r"\bnext [\w ]{0,30} will\b|\b(?:one|a) (?:moment|second)\b",
+    r"^(?:next(?: step| up| thing)?|step \d+|plan)(?: is|:) +\w",
+    r"让我|我先|我来|我将|接下来",
+)
+# These promise something only in a reply that reports no result.
+_INTENTIONS = _pattern(
+    r"\b(?:I|we)(?:(?: \w+)? (?:need|have|want|plan) to| should| must| can now)\b",
+    r"\b(?:I'm|I am)(?: now)? \w+ing\b|\b(?:now|next|then),? (?:I|we) (?:can|\w+(?<!ed) the)\b",
 )
 # Promises that need no tool: to explain, to remember, to stop.
 _NEEDS_NO_TOOL = _pattern(
-    r"\b(?:let's|let me|let us|'ll|will)(?: now| just| briefly| quickly)? "
-    r"(?:explain|summari[sz]e|recap|clarify|break (?:it |this |that )?down|walk you|present|note"
-    r"|remember|leave|stop|wait|be here|stand by|call it|consider (?:this|it)|wrap|not|never)\b"
-    r"|\bin mind\b|\b(?:in (?:the )?|for )future\b|\bnext time\b|\bgoing forward\b"
-    r"|^(?:if|when|whenever)\b|\bfrom now on\b|\bwe'll (?:get|see|have)\b"
-    r"|\b(?:later|follow-up|eventually)\b"
+    r"\b(?:let's|let me|let us|'ll|will|should|must|have to|want to)(?: now| just| briefly)? "
+    r"(?:explain|summari[sz]e|recap|clarify|break (?:\w+ )?down|walk you|present|note|admit|say"
+    r"|mention|point out|remember|leave|stop|be here|stand by|call (?:it|th\w+)|consider|wrap|not"
+    r"|never|avoid|wait(?! for .*\b(?:then|and)\b))\b",
+    r"\bin mind\b|\b(?:in (?:the )?|for )future\b|\bnext time\b|\bgoing forward\b|\bfrom now on\b",
+    r"^(?:if|when|whenever)\b|\bwe'll (?:get|see|have)\b|\b(?:later|follow-up|eventually)\b",
 )
 _UNDER_WAY = _pattern(
     r"^(?:(?:ok(?:ay)?|now|first|next|then),? )*"
     r"(?!(?:no|every|some|any)thing|during|string|warning|following|existing|missing)"
-    r"[a-z]{2,}ing\b(?!.*\b(?:is|are|was|were|will|would|should|can|has|\w{3,}ed"
+    r"[a-z]{2,}ing\b(?!.*\b(?:is|are|was|were|will|would|should|can|has|now \w+s"
+    r"|(?<!the )(?<!a )\w{3,}ed"
     r"|(?:give|show|print|return|work|fixe|make|produce|yield|confirm|passe|fail|take)s)\b)"
 )
 _CONCLUDES = _pattern(
-    r"\b(?:done|complete[ds]?|finished|fixed|resolved|successfully|as expected|passe[sd]|all set"
-    r"|tests? (?:now )?pass|no (?:further|more|other|changes?)|now (?:works|prints|returns)"
-    r"|(?:has|have) been|I(?:'ve| have) \w+ed|the answer is|already)\b"
+    r"\b(?:done|complete[ds]?|finished|fixed|resolved|successfully|as expected|passe[sd])\b",
+    r"\b(?:tests? (?:now )?pass|no (?:further|more|other|changes?)|now (?:works|prints|returns))\b",
+    r"\b(?:(?:has|have) been|I(?:'ve| have) \w+ed|the answer is|already|all set|I recommend)\b",
 )
 _LIST_ITEM = re.compile(r"\s*(?:[-*•]|\d+[.)])\s")
 _CLOSING_SENTENCES = 3
+_LONGEST_ANNOUNCEMENT = 15
 
 
 def is_stall(text: str) -> bool:
     """Whether a reply with no action leaves the work hanging, as "Let me look." does."""
-    said = without_reasoning(text).replace("\u2019", "'").strip()
+    said = without_reasoning(text).replace("\u2019", "'").replace("**", "").strip()
     if not said:
         return True
     if parse(text):
         return False
     lines = [line for line in said[-4000:].split("\n") if line.strip()]
     while len(lines) > 1 and _LIST_ITEM.match(lines[-1]):  # a list is what its lead-in says it is
-        if _TURNS_TO_USER.search(lines.pop()):
+        if _asks(lines.pop()):
             return False
-    if said.rstrip("*").endswith((":", "\uff1a")):
-        return not _TURNS_TO_USER.search(_sentences(lines[-1])[-1])
     sentences = _sentences(lines[-1])[-_CLOSING_SENTENCES:]
-    if any(map(_TURNS_TO_USER.search, sentences[-2:])):
+    if said.endswith((":", "\uff1a")):
+        return not _asks(sentences[-1])
+    if _asks(sentences[-1]) or any(map(_TURNS_TO_USER.search, sentences[-2:])):
         return False
     for sentence in reversed(sentences):
-        if _PROMISES.search(sentence):
+        concludes = _CONCLUDES.search(sentence)
+        if _PROMISES.search(sentence) or (not concludes and _INTENTIONS.search(sentence)):
             return not _NEEDS_NO_TOOL.search(sentence)
-        if _CONCLUDES.search(sentence):
+        if concludes:
             return False
-        if _UNDER_WAY.match(sentence) and len(sentence.split()) <= 15:
+        if _UNDER_WAY.match(sentence) and len(sentence.split()) <= _LONGEST_ANNOUNCEMENT:
             return True
     return False
 
 
+def _asks(sentence: str) -> bool:
+    return sentence.rstrip().endswith(("?", "\uff1f")) or bool(_TURNS_TO_USER.search(sentence))
+
+
 def _sentences(line: str) -> list[str]:
-    plain = re.sub(r'`[^`]*`|"[^"]*"', "it", line).strip(
-        "*_# \t"
-    )  # quoted words are not the model's
-    return re.split(r"(?<=[.!?])\s+", plain)
+    plain = re.sub(r'`[^`]*`|"[^"]*"', "it", line)  # quoted words are not the model's own
+    return re.split(r"(?<=[.!?])\s+", plain.strip("*_# \t"))

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -46,14 +46,14 @@ def installations(programs: Iterable[str], search_path: str) -> set[Path]:
     return {path for path in lent if may_lend(path)}
 
 
-def named_on(command: Sequence[str], folder: Path) -> Iterator[tuple[int, Path]]:
-    """The files that a command line names, as in `x.py`, `--config=x.yaml` or `x.py:parse`, each
-    with the index of its word."""
-    for index, word in enumerate(command):
-        for name in {word, word.partition("=")[2], word.rpartition(":")[0]} - {""}:
-            path = os.path.normpath(folder / name)
-            if os.path.isfile(path) or os.path.isdir(path):  # noqa: PTH112, PTH113
-                yield index, Path(path)
+def named_in(word: str, folder: Path) -> tuple[str, Path] | None:
+    """The file that a word of a command names, as in `x.py`, `--config=x.yaml` or `x.py:parse`:
+    as it is written there, and where it is."""
+    value = word.partition("=")[2]
+    for name in filter(None, (word, value, (value or word).rpartition(":")[0])):
+        if os.path.exists(path := os.path.normpath(folder / name)):  # noqa: PTH110
+            return name, Path(path)
+    return None
 
 
 def with_siblings(script: Path) -> list[Path]:

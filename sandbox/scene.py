@@ -5,6 +5,7 @@ variables of a run that came from someone else open nothing of this machine.
 """
 
 import hashlib
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,6 +24,9 @@ from reheard.traces.store import home, private_folder
 
 DUMMY = "reheard-dummy-"
 """With a variable's name after it, stands for that variable's secret."""
+
+
+_A_SWITCH = re.compile(r"(?i)\d{,6}|true|false|yes|no|on|off")
 
 
 class Grader(Struct, frozen=True, kw_only=True):
@@ -84,7 +88,9 @@ def _file_name(run_id: str) -> str:
 
 def with_dummies(variables: Mapping[str, str], redactor: Redactor) -> dict[str, str]:
     return {
-        name: DUMMY + name if value and is_secret_name(name) else redactor.scrub_text(value)
+        name: DUMMY + name
+        if is_secret_name(name) and not _A_SWITCH.fullmatch(value)
+        else redactor.scrub_text(value)
         for name, value in variables.items()
     }
 

@@ -25,6 +25,7 @@ from reheard.traces.text import one_line
 
 _SETUP_SECONDS = 3600
 _USUAL_PROGRAMS = ("python", "python3", "node", "pytest")
+_PROGRAM_IN_SCRIPT = re.compile(r"(?:^|[;&|]\s*)(?:\w+=\S*\s+)*([\w./+-]+)")
 _FOR_SETUP = re.compile(
     r"(?i)(?:https?|no|all)_proxy|(?:pip|uv|npm_config)_\w+|\w*(?:ssl|ca)_(?:cert|bundle)\w*"
 )
@@ -57,22 +58,10 @@ class Stage:
             for name in scene.start.dependencies
             if scene.origin and Path(scene.origin, name).is_dir()
         }
-        programs = list(programs)
-        if not self.isolation.has_own_programs:
-            programs += [
-                *_USUAL_PROGRAMS,
-                *(str(d / "bin/python") for d in self.dependencies.values()),
-            ]
-            for script in scene.grader and scene.grader.command, scene.setup:
-                programs += re.findall(r"(?:^|[;&|]\s*)(?:\w+=\S*\s+)*([\w./+-]+)", script or "")
-        installed = lending.installations(
-            programs, scene.variables.get("PATH") or os.environ["PATH"]
-        )
         asked = {*lent, *(Path(mount) for mount in scene.mounts if Path(mount).exists())}
         hidden = [path.resolve() for path in (home(), *map(Path, scene.secret_paths), *secret)]
-        # What is in the workspace comes from the snapshot, unless it was asked for by name.
-        wanted = {path for path in installed if not path.is_relative_to(self.root)} | asked
-        wanted = {p for p in wanted if not any(p.resolve().is_relative_to(one) for one in hidden)}
+        wanted = {p for p in asked if not any(p.resolve().is_relative_to(one) for one in hidden)}
+        wanted |= self._installations(programs, hidden[1:])
         self.lent = [
             p for p in wanted if wanted.isdisjoint(p.parents) or p.is_relative_to(self.root)
         ]
@@ -128,6 +117,17 @@ class Stage:
             # Replayed edits come too fast for Python to see that a .pyc is stale.
             "PYTHONDONTWRITEBYTECODE": "1",
         }
+
+    def _installations(self, programs: Iterable[str], hidden: Sequence[Path]) -> set[Path]:
+        scene, needed = self.scene, list(programs)
+        if not self.isolation.has_own_programs:
+            needed += _USUAL_PROGRAMS
+            needed += (str(folder / "bin/python") for folder in self.dependencies.values())
+            for script in scene.grader and scene.grader.command, scene.setup:
+                needed += _PROGRAM_IN_SCRIPT.findall(script or "")
+        found = lending.installations(needed, scene.variables.get("PATH") or os.environ["PATH"])
+        # What is in the workspace comes from the snapshot.
+        return {p for p in found if not any(map(p.resolve().is_relative_to, (self.root, *hidden)))}
 
     def _masks(self, hidden: Sequence[Path], asked: set[Path]) -> Iterator[Path]:
         system = () if self.isolation.has_own_programs else lending.SYSTEM_FOLDERS

@@ -65,9 +65,9 @@ class _Handler(socketserver.BaseRequestHandler):
         self.request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         with suppress(OSError):
             tls = self.server.tls
-            with tls.wrap_socket(self.request, server_side=True) if tls else self.request as peer:
-                with peer.makefile("rb") as stream:
-                    self.converse(peer, stream)
+            peer = tls.wrap_socket(self.request, server_side=True) if tls else self.request
+            with peer, peer.makefile("rb") as stream:
+                self.converse(peer, stream)
 
     def converse(self, peer, stream):
         while line := stream.readline():

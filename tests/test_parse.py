@@ -56,6 +56,8 @@ def blocks(text, **options):
             "```sh\necho '<function=rm></function>'\n```",
             [("sh", "echo '<function=rm></function>'")],
         ),
+        ("  ```sh\n\tmake\n  ```", [("sh", "\tmake")]),
+        ("Let me see what it looks like:\n<execute_bash>\ncat a", [("bash", "cat a")]),
         ("Let me see the output:\n```\nmake\n```", [("", "make")]),
     ],
 )
@@ -169,6 +171,7 @@ def test_each_dialect_is_read_but_not_in_reasoning_or_in_an_example(name):
         f"The API returned:\n```json\n{NAMED}\n```\nSo it works.",
         '{"name": "ls", "description": "Lists", "parameters": {"type": "object", "properties": {}}}',
         "The tags <execute_bash> and </execute_bash> wrap commands.",
+        "<pre>\n<code>\nx = 1\n</code>\n</pre>",
         "<code>x</code> is the variable.",
         "[reset(now=True)](docs/api.md) explains it.",
         "[__import__(name=open('x'))]",
@@ -273,6 +276,8 @@ def test_work_grows_no_faster_than_the_reply(unit):
         "My plan, which I will carry out now:\n1. Read the config\n2. Patch the loader",
         "Here is the corrected function:",
         "Checking the lock file.",
+        "Why does it fail? Let me look at the logs.",
+        "**Next:** run the migrations.",
         "<think>I should grep for it.</think>",
         "Okay. Time to run the suite!",
         "First I'll reproduce the bug. That should show where the value is lost.",
@@ -294,6 +299,9 @@ def test_stalls(text):
         "Done. If you want, I'll add a changelog entry.",
         "Let me look.\n```sh\nls\n```",
         "42",
+        "I should note that the cache is not cleared on logout.",
+        "Parsing now handles empty input.",
+        "I need to know which branch to use.",
     ],
 )
 def test_not_stalls(text):

@@ -95,11 +95,13 @@ def test_the_tool_keeps_its_terminal_and_gets_ctrl_c():
         COUNT_SIGNALS,
         "2",
     ]
-    with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs) as process:
-        with os.fdopen(ours, "r+b", buffering=0) as terminal:
-            assert terminal.readline() == b"ready True\r\n"
-            terminal.write(b"\x03")
-            assert process.wait(60) == 11
+    with (
+        subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs) as process,
+        os.fdopen(ours, "r+b", buffering=0) as terminal,
+    ):
+        assert terminal.readline() == b"ready True\r\n"
+        terminal.write(b"\x03")
+        assert process.wait(60) == 11
     os.close(theirs)
 
 

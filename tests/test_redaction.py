@@ -8,7 +8,7 @@ from provider import chat, chat_stream, delta, response, sse
 from support import CHAT_URL, everything_in, exchange, make_run, reheard, write
 
 from reheard.traces import Run
-from reheard.traces.redaction import Redactor
+from reheard.traces.redaction import Redactor, is_secret_name
 
 SECRET = "zq81-Plant3d/value&7741xw"
 SHAPES = [
@@ -96,6 +96,25 @@ def test_only_secret_named_variables_are_secrets():
     text = "/home/me/project-17 128000k-long /run/agent-17 DB_PASSWORD=hunter2 s3cr3t-Pa55"
     assert redactor.scrub_text(text) == (
         "/home/me/project-17 128000k-long /run/agent-17 DB_PASSWORD=[REDACTED] [REDACTED]"
+    )
+
+
+@pytest.mark.parametrize(
+    "name", ["MY_SECRET_THING", "OPENAI_API_KEY_OLD", "GH_TOKEN_2", "PGPASSWORD", "x-api-key"]
+)
+def test_secret_names(name):
+    assert is_secret_name(name)
+    assert not any(
+        map(
+            is_secret_name,
+            [
+                "TOKEN_LIMIT",
+                "API_KEY_FILE",
+                "TOKENIZERS_PARALLELISM",
+                "idempotency-key",
+                "KEYBOARD",
+            ],
+        )
     )
 
 

@@ -160,6 +160,20 @@ def test_a_plain_recording_in_a_repository_is_rescored_after_the_repository_move
     assert executed() == ("fail", "pass", "exact", [1])
 
 
+def test_a_tool_that_lives_in_the_workspace_is_todays_and_its_work_is_of_then(provider):
+    tool = "import subprocess; subprocess.run('reheard agent --model gpt-4o --parser {} go; cat calc.py', shell=True)"
+    stories.write_task(Path("half"))
+    write("half/repo/tool.py", tool.format("commonmark"))
+    commit_all("half/repo")
+    provider.script([f"```sh\n{FIX}```", DONE])
+    options = "--out", "../../run", "--grade", "grep -q 'n / 2' calc.py", "--upstream", provider.url
+    reheard("record", *options, "--", "python", "tool.py", "calc.py", cwd="half/repo")
+    write("half/repo/calc.py", "n / 2, mended by hand")
+    assert reran()[0] == ("fail", "fail", "unchanged")
+    write("half/repo/tool.py", tool.format("builtin"))
+    assert reran()[0] == ("fail", "pass", "exact")
+
+
 def test_many_runs_give_a_grid_and_a_task_supplies_what_they_lack():
     stories.write_task(Path("half"))
     conversation(

@@ -296,7 +296,7 @@ def test_a_task_with_an_image_runs_in_podman(image, provider):
         1,
         "fail",
     )
-    outcome = reheard_json("replay", "run", "--execute", "--runner", "sh=sh")["runs"][0]["outcome"]
+    outcome = reheard_json("replay", "run", "--execute")["runs"][0]["outcome"]
     assert (outcome["after"], outcome["evidence"]) == ("pass", "exact")
     with Stage(scene_for(task)).fresh() as copy:
         assert copy.run(f"nc 127.0.0.1 {provider.port}", seconds=30).exit_code

@@ -20,7 +20,8 @@ _SECRET_NAME = re.compile(
     r"(?i)(?:^|[-_.])(?<!cache.)(?<!public.)(?<!idempotency.)(?<!websocket.)"
     r"(?:key|pass|pat|auth|sig|signature|credentials?)(?:[-_]?\d+)?$"
     r"|(?:apikey|token|secret|password|passwd|passphrase|authorization|[-_]pwd)(?:[-_]?\d+)?$"
-    r"|secret_key_base$|api_keys$"
+    r"|(?:^|_)(?:secrets?|password|api_keys?|token)(?:_(?!.*(?:file|path|dir|url|name|type|limit"
+    r"|count|budget|helper|ttl)$)|$)"
 )
 # In JSON, `key` and `*_token` are ordinary words.
 _SECRET_FIELD = re.compile(

@@ -41,6 +41,12 @@ class Untyped(str):
     __slots__ = ()
 
 
+ANNOUNCES = re.compile(
+    r"(?i)\b(?:let['\u2019]?s|let me|(?:I|we)(?:['\u2019]ll| will| need))\b(?! show)"
+)
+"""The model says that it is about to act, so what follows is no example."""
+
+
 def trimmed(code: str) -> str:
     """Without blank lines at either end; the first line keeps its indentation."""
     first = len(code) - len(code.lstrip())

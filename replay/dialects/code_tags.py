@@ -15,7 +15,8 @@ def _read(text: str, marker: re.Match[str]) -> Found:
     starts_a_block = re.compile(r"[ \t]*+\n").match(text, marker.end()) is not None
     # Within a sentence, <code> is HTML and the others are being talked about.
     in_a_sentence = before and not before.endswith((".", ":", "!", "think>"))
-    if in_a_sentence or (before and tag == "code" and not starts_a_block):
+    is_html = text[max(marker.start() - 8, 0) : marker.start()].rstrip().endswith("<pre>")
+    if is_html or in_a_sentence or (before and tag == "code" and not starts_a_block):
         return Found([], marker.end())
     close = text.find(f"</{tag}>", marker.end())
     end = len(text) if close < 0 else close + len(tag) + 3

@@ -4,7 +4,7 @@ import re
 
 from reheard.replay.actions import Action, Code
 from reheard.replay.dialects import fences
-from reheard.replay.dialects.base import Dialect, Found, lead_in
+from reheard.replay.dialects.base import ANNOUNCES, Dialect, Found, lead_in
 from reheard.replay.dialects.json_calls import standalone_calls
 
 _SHOWN = re.compile(
@@ -15,11 +15,11 @@ _SHOWN = re.compile(
 _INTRODUCES_OUTPUT = re.compile(
     r"\b(?:outputs?|prints?|printed|results?|returns?|returned|shows?|showed|displays?|displayed"
     r"|contains?|contents?|reads|says|said|produce[sd]|gives|gave|got|was|were|looks?|looked|see"
-    r"|error|failure|traceback|example|structure|summary|log|(?:updated|final) \w+)\b",
+    r"|error|failure|traceback|example|structure|summary|log|expected|(?:updated|final) \w+"
+    r"|here is the (?:file|diff|list))\b",
     re.IGNORECASE,
 )
-_ANNOUNCES = re.compile(r"\b(?:let['\u2019]?s|let me|(?:I|we)(?:['\u2019]ll| will| need))\b", re.I)
-_LOOKS_LIKE_OUTPUT = re.compile(r"Traceback \(most|\$ |>>> |\w*(?:Error|Exception): |[├└]")
+_LOOKS_LIKE_OUTPUT = re.compile(r"Traceback \(most|\$ |>>> |\w*(?:Error|Exception): |[├└]|\{\s*\"")
 
 
 def _read(text: str, marker: re.Match[str], *, repair: bool) -> Found:
@@ -44,7 +44,7 @@ def _is_to_be_run(block: fences.Block, text: str) -> bool:
         return True
     sentence = lead_in(text, block.start)
     introduced = sentence.rstrip("*").endswith(":") and _INTRODUCES_OUTPUT.search(sentence)
-    shown = introduced and not _ANNOUNCES.search(sentence)
+    shown = introduced and not ANNOUNCES.search(sentence)
     return not shown and not _LOOKS_LIKE_OUTPUT.match(block.code)
 
 

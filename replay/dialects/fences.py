@@ -131,7 +131,7 @@ def _chain(
             flaws = {_Kind.CLOSE_AND_OPENER: GLUED_TO_OPENER, _Kind.CODE_AND_CLOSE: GLUED_TO_CODE}
             flaw = flaws.get(close.kind)
         if indent:
-            code = re.sub(rf"(?m)^[ \t]{{1,{indent}}}", "", code)
+            code = re.sub(rf"(?m)^(?: {{1,{indent}}}|\t{{,{indent // 4}}})", "", code)
         language = next(iter(info.split()), "")
         blocks.append(Block(language, trimmed(code), opener.start(), end, flaw))
         if close is None or close.kind is not _Kind.CLOSE_AND_OPENER:

@@ -72,8 +72,9 @@ def standalone_calls(source: str, text: str, start: int, end: int) -> list[Actio
 
 
 def _stands_as_call(text: str, start: int, end: int) -> bool:
-    """A model that calls a tool then waits. One that goes on talking was showing data."""
-    return bool(_END_OF_REPLY.match(text, end)) and not _REPORTS.search(lead_in(text, start))
+    """A call opens or closes a reply. In the middle of one, it is data that is being shown."""
+    sentence = lead_in(text, start)
+    return not sentence or (bool(_END_OF_REPLY.match(text, end)) and not _REPORTS.search(sentence))
 
 
 def _read_bare(text: str, marker: re.Match[str]) -> Found:
