@@ -65,6 +65,21 @@ class Bill:
         picked = self.calls.join(named, on=["run_index", "seq"], how="semi")
         return Spend(*picked.select(SPEND).row(0))
 
+    def each_run(self) -> list[Spend]:
+        spends = {
+            index: Spend(*spend)
+            for index, *spend in self.calls.group_by("run_index").agg(SPEND).iter_rows()
+        }
+        return [spends.get(index) or self.of([]) for index in range(len(self.runs))]
+
+    def answered_calls(self) -> int:
+        return len(self.calls.filter(pl.col("priced_by").ne_missing("not billed")))
+
+    def lacks_a_price(self) -> bool:
+        return not self.calls.filter(
+            pl.col("priced_by").is_null(), pl.col("usage").is_not_null()
+        ).is_empty()
+
     def by(self, keys: Sequence[str]) -> pl.DataFrame:
         """A row for each group, the dearest first. A key may also be one of the runs' labels."""
         keys = list(dict.fromkeys(keys))
@@ -99,6 +114,9 @@ class Bill:
             & pl.col("usage").is_null(),
             "Left out, with no known price: {calls} to {models}.": unpriced
             & pl.col("usage").is_not_null(),
+            "List-price equivalents, not money spent, under a flat rate: {calls}.": pl.col(
+                "flat_rate"
+            ),
             "At the list price of the model's maker, since the host has none: {calls}.": (
                 pl.col("priced_by") == "maker's list"
             ),

@@ -23,7 +23,8 @@ def with_costs(calls: pl.DataFrame) -> pl.DataFrame:
     """Add `cost_usd`, null where it is unknown, and `priced_by`, which says where it came from."""
     calls = calls.with_row_index("row")
     reported = pl.col("usage").struct.field("cost_usd")
-    is_free = pl.any_horizontal(pl.col("model", "requested_model").str.contains(_FREE))
+    asked = pl.when(pl.col("source") != "bridged").then("requested_model")
+    is_free = pl.col("model").str.contains(_FREE) | asked.str.contains(_FREE)
     # A request that was refused, or never arrived, is not billed.
     kind = pl.col("error").struct.field("kind")
     is_unbilled = pl.col("usage").is_null() & kind.is_in(["http", "unreachable"])

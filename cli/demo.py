@@ -66,7 +66,10 @@ def demo(ctx: click.Context, out: Path | None) -> None:
     recorded(show.record("dialect", "hy3-free", stories.DIALECT, "--parser", "commonmark"))
     reheard("audit", "stall", "dialect")
     reheard("replay", "stall", "dialect", *execute)
-    tell("3. The bill", "Each call, at its model's list price.")
+    tell("The bill", "Each call so far, at its model's list price.")
     reheard("cost", ".", "--by", "story,model")
+    tell("3. The fair fight", "Three builds of the agent, one model, one task, hidden tests.")
+    with show.suite() as suite:
+        reheard("grid", suite, "--out", "fair-fight")
     click.echo(f"\nThe runs are in {show.folder}")
     click.echo("Record your own: reheard record -- YOUR-TOOL")

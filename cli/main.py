@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from reheard.cli import agent, audit, costs, demo, importing, notices, record, replay
+from reheard.cli import agent, audit, costs, demo, grid, importing, notices, record, replay
 
 
 class _Group(click.Group):
@@ -50,6 +50,8 @@ for command in (
     audit.audit,
     replay.replay,
     record.rerun,
+    grid.grid,
+    grid.tasks,
     costs.cost,
     agent.agent,
 ):

@@ -21,6 +21,9 @@ output_format = click.option(
     metavar="FORMAT",
     help="table (the default), json, csv or markdown.",
 )
+budget = click.option(
+    "--budget", metavar="LIMIT", help="Stop at, say, 5usd, '2M tokens' or '100 calls'."
+)
 python = click.option(
     "--python",
     metavar="PATH",

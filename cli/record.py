@@ -1,11 +1,16 @@
 """`record` and `serve`."""
 
+import json
+import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from reheard.cli import notices, options
+
+if TYPE_CHECKING:
+    from reheard.lab.recording import Settings
 
 proxy_options = options.together(
     click.option(
@@ -32,6 +37,68 @@ proxy_options = options.together(
 )
 
 
+def _headers(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    found = [re.fullmatch(r"([\w-]+)\s*[:=]\s*([ -~]*)", value) for value in values]
+    if not all(found):
+        raise click.BadParameter("write it as 'Name: value'")
+    return {header[1]: header[2] for header in found if header}
+
+
+def _fields(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, Any]:
+    try:
+        return {name: json.loads(text) for name, text in options.pairs(ctx, param, values).items()}
+    except ValueError as error:
+        raise click.BadParameter(
+            """the value must be JSON, as in store=false or user='"me"'"""
+        ) from error
+
+
+bridge_options = options.together(
+    click.option(
+        "--wire",
+        type=click.Choice(["chat", "responses"]),
+        help="Translate every call into the upstream's wire.",
+    ),
+    click.option("--model", metavar="NAME", help="Pin every call to this model."),
+    click.option("--effort", metavar="LEVEL", help="Pin its reasoning effort."),
+    click.option("--key-env", metavar="VAR", help="Keep this variable's key in the proxy."),
+    click.option(
+        "--key-command", metavar="COMMAND", help="Or get it from this, and again on a 401."
+    ),
+    click.option(
+        "--header",
+        "headers",
+        multiple=True,
+        callback=_headers,
+        metavar="'NAME: VALUE'",
+        help="Add it upstream.",
+    ),
+    click.option(
+        "--set",
+        "fields",
+        multiple=True,
+        callback=_fields,
+        metavar="FIELD=JSON",
+        help="Set a field; null removes it.",
+    ),
+    click.option("--serial", is_flag=True, help="One call at a time, across processes."),
+    click.option("--flat-rate", is_flag=True, help="Dollars are list-price equivalents."),
+    options.budget,
+    click.option("--grid-folder", type=click.Path(path_type=Path), hidden=True),
+)
+
+
+def _settings(given: dict[str, Any]) -> "Settings":
+    from reheard.lab.budget import Budget
+    from reheard.lab.recording import BridgeSettings, Settings
+
+    budget = given["budget"] and Budget.parse(given["budget"], given["grid_folder"])
+    bridge = options.build(BridgeSettings, given)
+    # A grid's cells are found through its folder.
+    listed = given["grid_folder"] is None
+    return options.build(Settings, given | {"bridge": bridge, "budget": budget, "listed": listed})
+
+
 tool_options = options.together(
     click.option(
         "--timeout",
@@ -52,6 +119,7 @@ tool_options = options.together(
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @proxy_options
+@bridge_options
 @tool_options
 @options.staging
 @click.option(
@@ -76,10 +144,9 @@ def record(**given: Any) -> None:
     """
     from reheard.cli.record_view import say_outcome
     from reheard.lab import record as lab
-    from reheard.lab.recording import Settings
 
     with notices.held():
-        recorded = lab.record(options.build(lab.Job, given), options.build(Settings, given))
+        recorded = lab.record(options.build(lab.Job, given), _settings(given))
     say_outcome(recorded)
     raise click.exceptions.Exit(recorded.exit_code)
 
@@ -104,6 +171,7 @@ def _round_or_auto(ctx: click.Context, param: click.Parameter, value: str | None
 )
 @click.option("--pace", "paced", is_flag=True, help="Keep the recorded timing.")
 @proxy_options
+@bridge_options
 @tool_options
 @options.staging
 @click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
@@ -119,14 +187,13 @@ def rerun(name: str, **given: Any) -> None:
     """
     from reheard.cli.record_view import say_rerun
     from reheard.lab import rerun as lab
-    from reheard.lab.recording import Settings
     from reheard.replay.rescore import Staging
     from reheard.traces.store import open_run
 
     run = open_run(name)
     job = options.build(lab.Rerun, given | {"staging": options.build(Staging, given)})
     with notices.held():
-        reran = lab.rerun(run, job, options.build(Settings, given))
+        reran = lab.rerun(run, job, _settings(given))
     say_rerun(run, reran)
     raise click.exceptions.Exit(1 if job.strict and reran.divergences else reran.recorded.exit_code)
 
@@ -139,17 +206,25 @@ def rerun(name: str, **given: Any) -> None:
     metavar="N",
     help="0 takes any free one.  [default: 8484]",
 )
+@click.option(
+    "--listen", default="127.0.0.1", metavar="ADDRESS", help="Beyond loopback it needs a token."
+)
+@click.option(
+    "--token-env", metavar="VAR", help="Tools must give this variable's value as their key."
+)
 @proxy_options
-def serve(**settings: Any) -> None:
+@bridge_options
+def serve(**given: Any) -> None:
     """Record whatever is sent to a standing proxy, until Ctrl-C.
 
-    It listens on loopback, and prints the variables that point a tool at it.
+    It listens on loopback, and prints the variables that point a tool at it. Calls under
+    /run/NAME/ are kept as a run of their own.
 
     \b
       reheard serve --upstream https://api.openai.com
+      reheard serve --upstream http://localhost:8000/v1 --wire chat --model qwen
     """
     from reheard.cli.record_view import say_call, say_outcome, say_ready
     from reheard.lab import record as lab
-    from reheard.lab.recording import Settings
 
-    say_outcome(lab.serve(Settings(**settings), say_ready, say_call))
+    say_outcome(lab.serve(_settings(given), say_ready, say_call))

@@ -3,7 +3,8 @@
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -15,8 +16,15 @@ from reheard.sandbox.scene import scene_for
 from reheard.sandbox.stage import Stage
 from reheard.sandbox.task import load_task
 from reheard.traces.errors import SandboxError
+from reheard.traces.jsontext import dumps
 from reheard.traces.run import Run
 from reheard.traces.store import new_run_id, private_folder
+
+_AGENT = [sys.executable, "-m", "reheard.cli", "agent"]
+_VARIABLES = {
+    "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.defpath]),
+    "OPENAI_API_KEY": "none",
+}
 
 
 class Demo:
@@ -34,12 +42,33 @@ class Demo:
         except SandboxError:
             return "none"
 
+    @contextmanager
+    def suite(self) -> Iterator[str]:
+        """Three builds of the agent on one task, while their model is up."""
+        builds = {
+            "no-guard": ["--guard", "none"],
+            "plain-fences": ["--parser", "commonmark"],
+            "builtin": [],
+        }
+        with scripted_model({"gpt-5-nano": stories.FAIR_FIGHT}) as upstream:
+            shared = {
+                "tasks": ["half"],
+                "models": ["gpt-5-nano"],
+                "upstream": upstream,
+                "sandbox": self.sandbox,
+            }
+            lines = [f"{key} = {dumps(value)}" for key, value in shared.items()]
+            lines += ['label = { story = "fair-fight" }', "[env]"]
+            lines += (f"{name} = {dumps(value)}" for name, value in _VARIABLES.items())
+            for name, options in builds.items():
+                lines += [f"[tools.{name}]", f"command = {dumps([*_AGENT, *options, '{prompt}'])}"]
+            (self.folder / "suite.toml").write_text("\n".join(lines), encoding="utf-8")
+            yield "suite.toml"
+
     def record(self, name: str, model: str, script: Sequence[str], *options: str) -> Run:
-        agent = [sys.executable, "-m", "reheard.cli", "agent", "--model", model, *options]
-        path = os.pathsep.join([str(Path(sys.executable).parent), os.defpath])
         job = Job(
-            command=[*agent, "--max-rounds", "8", "{prompt}"],
-            variables={"PATH": path, "OPENAI_API_KEY": "none"},
+            command=[*_AGENT, "--model", model, *options, "--max-rounds", "8", "{prompt}"],
+            variables=_VARIABLES,
             task=self.task,
             sandbox=self.sandbox,
             output=subprocess.DEVNULL,

@@ -15,11 +15,12 @@ from msgspec import structs
 from reheard.lab.recording import Recorded, Recording, Settings
 from reheard.lab.sandboxed import keys_for, run_sandboxed, stage_for
 from reheard.lab.tool import RUN_VARIABLE, reaching, run_tool
+from reheard.proxy.bridge import BridgeSettings
 from reheard.proxy.environment import base_urls
 from reheard.sandbox import snapshot
 from reheard.sandbox.grading import grade, grade_in_place
 from reheard.sandbox.objects import Objects
-from reheard.sandbox.scene import Grader, Scene, scene_for, with_dummies
+from reheard.sandbox.scene import DUMMY, USUAL_KEYS, Grader, Scene, scene_for, with_dummies
 from reheard.sandbox.task import Task
 from reheard.traces.call import Call
 from reheard.traces.errors import InputError, SandboxError
@@ -54,6 +55,11 @@ def record(job: Job, settings: Settings) -> Recorded:
     said = " ".join([*job.command, *job.variables.values()])
     if "{base_url}" in said and not settings.upstream:
         raise InputError("{base_url} needs --upstream, to say where those calls should go")
+    if "{model}" in said and not settings.bridge.model:
+        raise InputError("{model} needs --model, to say which")
+    model = settings.bridge.model or ""
+    job = replace(job, command=[word.replace("{model}", model) for word in job.command])
+    environment |= {name: value.replace("{model}", model) for name, value in job.variables.items()}
     if job.task:
         job = replace(
             job, command=[word.replace("{prompt}", job.task.prompt) for word in job.command]
@@ -65,6 +71,7 @@ def record(job: Job, settings: Settings) -> Recorded:
     settings = replace(settings, tool=settings.tool or tool_name(job.command))
     workspace = job.task.path(job.task.workspace) if job.task else snapshot.work_tree_of(here)
     recording = Recording(settings, environment, [here, workspace or here])
+    environment = recording.environment = _holding_dummies(environment, settings.bridge)
     recording.facts["command"] = tuple(recording.redactor.scrub_command(job.command))
     scene = (
         scene_for(job.task, [recording.folder])
@@ -86,6 +93,15 @@ def record(job: Job, settings: Settings) -> Recorded:
     recording.facts |= {"workspace": scene.cwd, "task": job.task and job.task.name}
     (_on_a_copy if job.task else _in_place)(job, recording, scene)
     return recording.recorded()
+
+
+def _holding_dummies(environment: dict[str, str], bridge: BridgeSettings) -> dict[str, str]:
+    """Where the proxy holds the key, the tool needs only something to start with."""
+    if not (bridge.key_env or bridge.key_command):
+        return environment
+    key = environment.get(bridge.key_env or "")
+    holders = [name for name, value in environment.items() if value == key]
+    return environment | {name: DUMMY + name for name in (*USUAL_KEYS, *holders)}
 
 
 def _scene_here(job: Job, recording: Recording, root: Path | None) -> Scene:
@@ -144,6 +160,7 @@ def serve(
     recording = Recording(settings, os.environ, [Path.cwd()])
     with recording.running(on_call):
         proxy = recording.proxy
+        proxy.router.names_runs = True
         variables = proxy.variables(os.environ)
         on_ready(proxy.router.address, base_urls(proxy.router) if settings.upstream else variables)
         stop.wait()

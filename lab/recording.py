@@ -5,21 +5,25 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from dotenv import dotenv_values
 from msgspec import structs
 
+from reheard.lab.budget import Budget
+from reheard.proxy.bridge import Bridge, BridgeSettings
 from reheard.proxy.keys import Keys
 from reheard.proxy.playback import Playback
+from reheard.proxy.policy import Shared
 from reheard.proxy.recorder import Recorder
-from reheard.proxy.relay import Shared
 from reheard.proxy.routing import Router
 from reheard.proxy.server import Proxy
 from reheard.sandbox.objects import Objects
 from reheard.sandbox.scene import Scene
 from reheard.traces.call import Call
+from reheard.traces.errors import InputError
 from reheard.traces.redaction import Redactor
 from reheard.traces.run import Run
 from reheard.traces.store import list_in_store, new_run_id, private_folder
@@ -27,6 +31,8 @@ from reheard.traces.summary import Grade, Summary
 from reheard.traces.writer import RunWriter, check_unused
 
 log = logging.getLogger(__name__)
+
+__all__ = ["BridgeSettings", "Recorded", "Recording", "Settings"]
 
 FINAL_DIFF = "final.diff"
 
@@ -37,6 +43,9 @@ class Settings:
     upstream: str | None = None
     hosts: tuple[str, ...] = ()
     port: int = 0
+    listen: str = "127.0.0.1"
+    bridge: BridgeSettings = field(default_factory=BridgeSettings)
+    budget: Budget | None = None
     tool: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
     listed: bool = True
@@ -66,10 +75,18 @@ class Recording:
         check_unused(self.folder)
         self.redactor = _redactor(environment, folders, settings.upstream)
         self._recorder = Recorder(self.redactor)
-        self._shared = Shared(
-            Router(settings.upstream, settings.hosts, environment), self._recorder
-        )
-        self.proxy = Proxy(self._shared, environment, settings.port)
+        router = Router(settings.upstream, settings.hosts, environment)
+        bridge = Bridge(settings.bridge, router.upstream, environment)
+        if settings.listen not in ("127.0.0.1", "localhost") and not bridge.token:
+            raise InputError("others could reach that address; give them a token with --token-env")
+        for secret in bridge.key, bridge.token:
+            self.redactor.learn(secret or "")
+        self.redactor.learn_headers((k.lower(), v) for k, v in settings.bridge.headers.items())
+        self._shared = Shared(router, self._recorder, bridge)
+        if settings.budget:
+            self._shared.over_budget = partial(self._over_budget, settings.budget)
+        self.proxy = Proxy(self._shared, environment, settings.port, settings.listen)
+        self._writers: dict[str | None, RunWriter] = {}
         self.facts: dict[str, Any] = {"ended": "crash"}
         """Fields for the summary, as they stand when the recording starts and when it ends."""
 
@@ -79,27 +96,38 @@ class Recording:
 
     @contextmanager
     def running(self, on_call: Callable[[Call], None] | None = None) -> Iterator[None]:
-        scrub = self.redactor.scrub_text
-        summary = Summary(
-            id=self.id,
-            tool=self.settings.tool and scrub(self.settings.tool),
-            labels={name: scrub(value) for name, value in self.settings.labels.items()},
-            started=datetime.now(UTC),
-        )
-        writer = None
         try:
             with self.proxy:
-                writer = RunWriter(
-                    self.folder, structs.replace(summary, **self.facts | {"ended": None})
-                )
-                if self.settings.out and self.settings.listed:
-                    list_in_store(writer.run)
-                self._recorder.start(writer, on_call)
+                self._writer_for(None)
+                self._recorder.start(self._writer_for, on_call)
                 yield
         finally:
             self._recorder.stop()
-            if writer:
+            for writer in self._writers.values():
                 self._finish(writer)
+
+    def _writer_for(self, name: str | None) -> RunWriter:
+        """A run that a base URL names is a folder beside the main one."""
+        if name not in self._writers:
+            scrub, settings = self.redactor.scrub_text, self.settings
+            id = f"{name}-{self.id}" if name else self.id
+            labels = settings.labels | ({"name": name} if name else {})
+            summary = Summary(
+                id=id,
+                tool=settings.tool and scrub(settings.tool),
+                labels={key: scrub(value) for key, value in labels.items()},
+                started=datetime.now(UTC),
+            )
+            folder = self.folder.absolute().with_name(id) if name else self.folder
+            writer = RunWriter(folder, structs.replace(summary, **self.facts | {"ended": None}))
+            self._writers[name] = writer
+            if settings.out and settings.listed:
+                list_in_store(writer.run)
+        return self._writers[name]
+
+    def _over_budget(self, budget: Budget) -> str | None:
+        self._recorder.catch_up()
+        return budget.overrun(self.folder)
 
     def keep(self, scene: Scene, start: str | None = None) -> None:
         """Store the scene and, once the run has an end, the diff from the tree `start` to it."""
@@ -124,10 +152,11 @@ class Recording:
     def recorded(self) -> Recorded:
         passed_by = [host for host, _ in self._shared.passed_by.most_common()]
         distrusting = sorted(self.proxy.addon.distrusting)
-        return Recorded(self._run, self.facts.get("exit_code", 0), passed_by, distrusting)
+        return Recorded(
+            self._writers[None].run, self.facts.get("exit_code", 0), passed_by, distrusting
+        )
 
     def _finish(self, writer: RunWriter) -> None:
-        self._run = writer.run
         try:
             writer.finish(finished=datetime.now(UTC), lost_calls=self._recorder.lost, **self.facts)
         except OSError as error:

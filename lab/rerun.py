@@ -24,7 +24,7 @@ from reheard.replay.turns import Turn, main_thread, turns_of
 from reheard.sandbox import snapshot
 from reheard.sandbox.grading import grade
 from reheard.sandbox.objects import Objects, changed
-from reheard.sandbox.scene import DUMMY, Grader, Scene, with_dummies
+from reheard.sandbox.scene import DUMMY, USUAL_KEYS, Grader, Scene, with_dummies
 from reheard.sandbox.stage import Copy
 from reheard.traces.call import CallReply
 from reheard.traces.errors import InputError
@@ -121,8 +121,9 @@ def _scene(run: Run, job: Rerun, turns: Sequence[Turn[CallReply]]) -> tuple[Scen
         scene, before = structs.replace(scene, start=start, origin=scene.root, grader=None), None
     if not scene.command and turns:  # reached by a standing proxy, or recorded by someone else
         address = urlsplit(turns[0].call.url or "")
-        keys = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY")
-        variables = {"PATH": os.environ["PATH"], "LANG": "C.UTF-8"} | {k: DUMMY + k for k in keys}
+        variables = {"PATH": os.environ["PATH"], "LANG": "C.UTF-8"} | {
+            k: DUMMY + k for k in USUAL_KEYS
+        }
         scene = structs.replace(scene, command=run.summary.command, variables=variables)
         # A stranger's URL is never sent the user's key.
         upstream = None if job.live_from else f"{address.scheme}://{address.netloc}"

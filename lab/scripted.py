@@ -6,8 +6,10 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
+from reheard.traces.bridging.base import Answer
+from reheard.traces.bridging.chat import ChatWriter
 from reheard.traces.call import Reply, Usage
-from reheard.traces.jsontext import loads
+from reheard.traces.jsontext import dumps, loads
 from reheard.traces.messages import Prompt
 from reheard.traces.wires import chat
 
@@ -45,4 +47,4 @@ def _answer(prompt: Prompt, script: Sequence[str]) -> bytes:
     text = script[min(round, len(script) - 1)]
     sent = len(prompt.system) + sum(len(message.text) for message in prompt.messages)
     usage = Usage(input=sent // _CHARACTERS_PER_TOKEN, output=len(text) // _CHARACTERS_PER_TOKEN)
-    return chat.write_response(prompt.model, Reply(text=text, stop_reason="stop"), usage)
+    return dumps(ChatWriter(prompt).whole(Answer(Reply(text=text), usage, prompt.model))).encode()

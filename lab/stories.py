@@ -38,6 +38,12 @@ GLUED_FENCE = [
     _glued("One last try.", _FIX, "grep -n return calc.py"),
     "I could not apply the patch: each attempt ended in a SyntaxError.",
 ]
+FAIR_FIGHT = [
+    "Let me start by reading the code.",
+    "```sh\ncat calc.py\n```",
+    _glued("It floors.", _FIX, _TRY),
+    "That is all I can do here.",
+]
 STALL = ["Let me start by exploring the repository."]
 DIALECT = [
     *STALL,

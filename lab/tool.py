@@ -1,5 +1,6 @@
 """Runs the user's tool as their shell would have: same terminal, streams, signals and exit code."""
 
+import re
 import signal
 import subprocess
 import time
@@ -21,6 +22,8 @@ TIMEOUT_EXIT_CODE = 124  # as timeout(1)
 
 _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _GRACE_SECONDS = 2
+_GEMINI_BASE_URL = "GOOGLE_GEMINI_BASE_URL"
+_GEMINI_CLI = re.compile(r"(?:^|/)gemini(?:$|-cli\b)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +54,11 @@ def reaching(
         k: v.replace("{base_url}", base_url) for k, v in variables.items() if "{base_url}" in v
     }
     words = [word.replace("{base_url}", base_url) for word in command]
-    return words, {**variables, **proxy.variables(variables), **asked}
+    added = proxy.variables(variables)
+    if _GEMINI_BASE_URL not in variables and any(map(_GEMINI_CLI.search, command[:3])):
+        # Given a base URL, Gemini CLI will not start until it is told how to sign in.
+        added.pop(_GEMINI_BASE_URL, None)
+    return words, {**variables, **added, **asked}
 
 
 def run_tool(

@@ -1,5 +1,6 @@
 """Where a tool's request differs from the recorded one, volatile fields apart."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from difflib import unified_diff
@@ -33,9 +34,18 @@ def differences(
     }
     found = []
     for what, (old, new) in sides.items():
-        if old != new and (diff := _diff(steady(old), steady(plain(new)))):
+        if old == new:
+            continue
+        old, new = steady(old), steady(plain(new))
+        # Tools list their skills and the like in whatever order they happened to load.
+        is_reordered = what != "messages" and _words(old) == _words(new)
+        if not is_reordered and (diff := _diff(old, new)):
             found.append(Divergence(thread, round, what, diff))
     return found
+
+
+def _words(text: str) -> list[str]:
+    return sorted(re.findall(r"\w+|\S", text))
 
 
 def _tools(prompt: Prompt) -> str:
@@ -49,8 +59,6 @@ def _latest(messages: Sequence[Message]) -> str:
 
 
 def _diff(old: str, new: str) -> str:
-    if old == new:
-        return ""
     lines = unified_diff(old.splitlines(), new.splitlines(), n=1, lineterm="")
     shown = (line for line in islice(lines, 2, None) if not line.startswith("@@"))
     return "\n".join(islice(shown, _DIFF_LINES))

@@ -35,6 +35,12 @@ def proxy_variables(router: Router, environment: Mapping[str, str]) -> dict[str,
                 changes[name] = router.alias(url)  # clients keep these away from HTTPS_PROXY
             else:
                 router.watch(url.origin)
+    for name in "AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "OLLAMA_HOST":
+        # A signature covers the URL, and Ollama's clients take no path, so neither gets an alias.
+        with suppress(KeyError, ValueError):
+            given = environment[name]
+            origin = Url.parse(given if "://" in given else f"http://{given}").origin
+            router.named_hosts.add((origin.host, origin.port if given[-1].isdigit() else None))
     if router.upstream:
         changes = base_urls(router) | changes
 

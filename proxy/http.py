@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from http import HTTPStatus
+from http.client import responses
 
 import httptools
-from msgspec.structs import astuple
 
 from reheard.proxy.routing import Url
 from reheard.traces.call import Header
@@ -51,7 +51,8 @@ class Request:
 
     def addressed_to(self, url: Url, plain_proxy: Url | None) -> bytes:
         """The request as the server, or a proxy that is not tunnelled through, should get it."""
-        headers = [("Host", url.origin.authority)]
+        is_signed = self.header("authorization").startswith("AWS4-")  # over its Host too
+        headers = [("Host", self.header("host") if is_signed else url.origin.authority)]
         headers += (h for h in self.headers if h[0].lower() not in _FOR_THIS_HOP | _FRAMING)
         if any(name.lower() in _FRAMING for name, _ in self.headers):
             headers.append(("Content-Length", str(sum(map(len, self.body)))))
@@ -197,23 +198,37 @@ def basic_credentials(url: Url) -> str:
     return f"Basic {b64encode(url.userinfo.encode()).decode()}"
 
 
+def chunk(piece: bytes) -> bytes:
+    """An empty one ends the body."""
+    return b"%x\r\n%s\r\n" % (len(piece), piece)
+
+
+def chunked_head(status: int, headers: Iterable[Header]) -> bytes:
+    return _head(status, [*headers, Header("transfer-encoding", "chunked")])
+
+
 def chunked_response(
     status: int, headers: Iterable[Header], pieces: Iterable[tuple[float, bytes]]
 ) -> deque[tuple[float, bytes]]:
     """The bytes to send, each piece with the time at which it is due."""
-    lines = "".join(f"{name}: {one_line(value)}\r\n" for name, value in map(astuple, headers))
-    head = f"HTTP/1.1 {status} Replayed\r\n{lines}transfer-encoding: chunked\r\n\r\n".encode()
-    frames = [(due, b"%x\r\n%s\r\n" % (len(piece), piece)) for due, piece in pieces if piece]
+    frames = [(due, chunk(piece)) for due, piece in pieces if piece]
     first, last = (frames[0][0], frames[-1][0]) if frames else (0, 0)
-    return deque([(first, head), *frames, (last, b"0\r\n\r\n")])
+    return deque([(first, chunked_head(status, headers)), *frames, (last, chunk(b""))])
+
+
+def json_response(status: int, value: object, headers: Iterable[Header]) -> bytes:
+    body = dumps(value).encode()
+    about = Header("content-type", "application/json"), Header("content-length", str(len(body)))
+    return _head(status, [*about, *headers]) + body
 
 
 def error_response(status: HTTPStatus, message: str) -> bytes:
     """In a shape from which every provider's SDK shows the message."""
     error = {"type": "proxy_error", "code": status.value, "message": f"reheard: {message}"}
-    body = dumps({"type": "error", "error": error}).encode()
-    head = (
-        f"HTTP/1.1 {status.value} {status.phrase}\r\nContent-Type: application/json\r\n"
-        f"Content-Length: {len(body)}\r\nConnection: close\r\n\r\n"
-    )
-    return head.encode() + body
+    body = {"type": "error", "error": error, "message": error["message"]}
+    return json_response(status, body, [Header("connection", "close")])
+
+
+def _head(status: int, headers: Iterable[Header]) -> bytes:
+    lines = "".join(f"{header.name}: {one_line(header.value)}\r\n" for header in headers)
+    return f"HTTP/1.1 {status:d} {responses.get(status, 'Status')}\r\n{lines}\r\n".encode()

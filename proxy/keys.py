@@ -9,8 +9,8 @@ from reheard.proxy.http import Request
 from reheard.proxy.routing import Url
 from reheard.traces.providers import provider_at
 
-_KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
-_MODEL_KEY = re.compile(r"API_?KEY|AUTH_TOKEN|^HF_TOKEN$", re.IGNORECASE)
+KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+_MODEL_KEY = re.compile(r"API_?KEY|AUTH_TOKEN|BEARER_TOKEN|^HF_TOKEN$", re.IGNORECASE)
 # How the variables that hold a provider's key begin, where that is not its own name.
 _PREFIXES = {
     "anthropic": "ANTHROPIC|CLAUDE",
@@ -41,7 +41,7 @@ class Keys:
             belongs = chosen_by_user or re.match(_PREFIXES.get(provider, provider.upper()), name)
             return scheme + space + self._real[name] if belongs and name in self._real else value
 
-        headers = [(k, real(v) if k.lower() in _KEY_HEADERS else v) for k, v in request.headers]
+        headers = [(k, real(v) if k.lower() in KEY_HEADERS else v) for k, v in request.headers]
         query = re.sub(
             r"(?<![^&])key=([\w-]+)", lambda key: f"key={quote(real(key[1]))}", url.query
         )

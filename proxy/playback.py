@@ -12,7 +12,7 @@ from msgspec import structs
 
 from reheard.proxy.divergence import Divergence, differences
 from reheard.traces.call import FORMAT_VERSION, Call, Header
-from reheard.traces.capture import Exchange
+from reheard.traces.capture import WEBSOCKET, Exchange
 from reheard.traces.errors import InputError
 from reheard.traces.jsontext import as_object, loads_or_none
 from reheard.traces.messages import Prompt
@@ -61,6 +61,7 @@ class Playback:
                 self._replies[place].append(call)
         if not self._replies:
             raise InputError(f"run {run.id} holds no response to serve; try `replay --execute`")
+        self.used_websockets = any(call.method == WEBSOCKET for call in attempts)
         self._threader = Threader()
         self._threads: dict[int, int] = {}
         """For each of the tool's threads, the recorded one."""

@@ -23,12 +23,20 @@ class Recorder:
         self._waiting: Queue[Exchange | None] = Queue(_BACKLOG)
         self._thread: Thread | None = None
 
-    def start(self, writer: RunWriter, on_call: Callable[[Call], None] | None = None) -> None:
-        self._thread = Thread(target=self._work, args=(writer, on_call), daemon=True)
+    def start(
+        self,
+        writer_for: Callable[[str | None], RunWriter],
+        on_call: Callable[[Call], None] | None = None,
+    ) -> None:
+        self._thread = Thread(target=self._work, args=(writer_for, on_call), daemon=True)
         self._thread.start()
 
     def submit(self, exchange: Exchange) -> None:
         self._waiting.put(exchange)
+
+    def catch_up(self) -> None:
+        """Returns once all that was submitted so far is written."""
+        self._waiting.join()
 
     def stop(self) -> None:
         """Returns once all that was submitted is written."""
@@ -36,15 +44,19 @@ class Recorder:
             self._waiting.put(None)
             self._thread.join()
 
-    def _work(self, writer: RunWriter, on_call: Callable[[Call], None] | None) -> None:
+    def _work(
+        self, writer_for: Callable[[str | None], RunWriter], on_call: Callable[[Call], None] | None
+    ) -> None:
         while (exchange := self._waiting.get()) is not None:
             try:
-                call = self._store(exchange, writer)
+                call = self._store(exchange, writer_for(exchange.run_name))
             except Exception as error:  # the tool's calls must go on, whatever befalls the trace
                 self.lost += 1
                 cause = error.strerror if isinstance(error, OSError) else type(error).__name__
-                log.warning("a call could not be written to %s: %s", writer.run.trace, cause)
+                log.warning("a call could not be written to the trace: %s", cause)
                 continue
+            finally:
+                self._waiting.task_done()
             if on_call:
                 on_call(call)
 

@@ -5,46 +5,27 @@ server's bytes to the tool as they are, and only then looks at them.
 """
 
 import logging
-from collections import Counter, deque
-from dataclasses import dataclass, field
+from collections import deque
 from http import HTTPStatus
-from urllib.parse import unquote
 
 from mitmproxy.connection import Connection, ConnectionState, Server
 from mitmproxy.proxy import commands, events, layer
 from mitmproxy.proxy.context import Context
 
-from reheard.proxy import http
-from reheard.proxy.keys import Keys
+from reheard.proxy import http, websocket
 from reheard.proxy.link import Close, Closed, Link, News, Opened, Received, Send
-from reheard.proxy.playback import NoReplyError, Playback
-from reheard.proxy.recorder import Recorder
-from reheard.proxy.routing import NoRouteError, Origin, Router, Url
+from reheard.proxy.passage import Passage
+from reheard.proxy.playback import NoReplyError
+from reheard.proxy.policy import RefusedError, Shared
+from reheard.proxy.routing import NoRouteError, Origin, Url
 from reheard.traces.call import CallError
 from reheard.traces.capture import Exchange
-from reheard.traces.wires import wire_for
 
 log = logging.getLogger(__name__)
 
-_SEALED = "the sandbox has no network, and only model calls are served"
+_POLL_SECONDS = 0.005
 
 type Commands = layer.CommandGenerator[None]
-
-
-@dataclass
-class Shared:
-    """What all of a proxy's connections have in common."""
-
-    router: Router
-    recorder: Recorder
-    sealed: bool = False
-    """For a sandboxed tool, anything but a model call is refused, or its network would be on."""
-    keys: Keys | None = None
-    playback: Playback | None = None
-    busy: "set[Relay]" = field(default_factory=set)
-    """Relays with a call to record, should the proxy stop first."""
-    passed_by: Counter[str] = field(default_factory=Counter)
-    """Hosts that the tool reached without being recorded."""
 
 
 class Relay(layer.Layer):
@@ -62,6 +43,9 @@ class Relay(layer.Layer):
         self._link: Link | None = None
         """Kept between requests. A tool's connection nearly always serves one origin."""
         self._tap: http.ResponseTap | None = None
+        self._passage: Passage | None = None
+        self._is_waiting = False
+        self._socket: websocket.SocketTap | None = None
         self._piping = False
         """Whether bytes now pass both ways unread, as in a tunnel."""
         self._successor: layer.Layer | None = None
@@ -74,6 +58,8 @@ class Relay(layer.Layer):
             yield from self._dispatch(event)
             while self._requests.ready and not (self._tap or self._piping or self._closed):
                 yield from self._begin(self._requests.ready.popleft())
+        except RefusedError as error:
+            yield from self._refuse(error.status, str(error))
         except Exception as error:  # mitmproxy would only log it, and leave the tool waiting
             log.warning("a fault in the proxy ended a call: %r", error)
             yield from self._refuse(HTTPStatus.BAD_GATEWAY, f"a fault in the proxy: {error!r}")
@@ -90,7 +76,7 @@ class Relay(layer.Layer):
         elif self._successor:
             yield from self._successor.handle_event(event)
         elif isinstance(event, events.Wakeup):
-            yield from self._play()
+            yield from self._forward() if self._is_waiting else self._play()
         elif isinstance(event, events.DataReceived) and event.connection is self._client:
             yield from self._from_tool(event.data)
         elif isinstance(event, events.ConnectionClosed) and event.connection is self._client:
@@ -100,9 +86,8 @@ class Relay(layer.Layer):
                 yield from self._hang_up(CallError("cancelled", "the tool hung up"))
 
     def _from_tool(self, data: bytes) -> Commands:
-        if self._piping and self._link:
-            yield from self._drive(self._link, Send(data))
-            return
+        if self._piping:
+            return (yield from self._pipe(data))
         try:
             self._requests.feed(data)
         except http.MalformedError as error:
@@ -111,35 +96,44 @@ class Relay(layer.Layer):
             self._requests.awaits_continue = False
             yield commands.SendData(self._client, http.CONTINUE)
 
+    def _pipe(self, data: bytes) -> Commands:
+        if self._link:
+            yield from self._drive(self._link, Send(data))
+            if self._socket:
+                self._socket.from_tool(data)
+        elif self._socket and self._shared.playback:
+            answer, closes = websocket.played(self._socket, self._shared.playback, data)
+            yield from self._emit(answer)
+            if closes:
+                yield from self._hang_up()
+
     def _begin(self, request: http.Request) -> Commands:
-        router = self._shared.router
+        shared, router = self._shared, self._shared.router
         try:
             if request.method == "CONNECT":
                 return (yield from self._connect(Url.parse(f"https://{request.target}").origin))
             route = router.route(request.target, self._tunnel)
         except (NoRouteError, ValueError) as error:
             log.warning("%s", error)
-            return (yield from self._refuse(HTTPStatus.BAD_REQUEST, str(error)))
-        url = route.url
-        has_wire = route.recorded and wire_for(unquote(url.path)) is not None
-        if has_wire and request.wants_websocket:
-            # On this status a tool falls back at once to plain HTTP, which is recorded.
-            return (yield from self._refuse(HTTPStatus.UPGRADE_REQUIRED, "use HTTP, not WebSocket"))
-        if self._shared.sealed and not (
-            has_wire and request.method == "POST" and ".." not in unquote(url.path)
-        ):
-            return (yield from self._refuse(HTTPStatus.FORBIDDEN, _SEALED))
-        if keys := self._shared.keys:
+            raise RefusedError(HTTPStatus.BAD_REQUEST, str(error)) from error
+        url, wire = route.url, shared.check(request, route, in_tunnel=self._tunnel is not None)
+        if shared.keys:
             named = router.was_named(url.origin.host, url.origin.port)
-            request, url = keys.put_in(request, url, chosen_by_user=named)
+            request, url = shared.keys.put_in(request, url, chosen_by_user=named)
 
-        self._tap = http.ResponseTap(request, url, keep_body=route.recorded)
+        tap = self._tap = http.ResponseTap(request, url, keep_body=route.recorded)
+        tap.exchange.run_name = route.run_name
         if route.recorded:
-            self._shared.busy.add(self)
+            shared.busy.add(self)
         else:
-            self._shared.passed_by[url.origin.authority] += 1
-        if not (yield from self._from_recording(self._tap.exchange)):
-            yield from self._forward(request, url)
+            shared.passed_by[url.origin.authority] += 1
+        is_socket = wire is not None and request.wants_websocket
+        self._socket = websocket.SocketTap(tap.exchange) if is_socket else None
+        if is_socket and shared.playback and not shared.playback.is_live:
+            yield from self._emit(websocket.acceptance(request))
+        elif is_socket or not (yield from self._from_recording(tap.exchange)):
+            self._passage = Passage(shared, request, url, wire, tap.exchange)
+            yield from self._forward()
 
     def _from_recording(self, exchange: Exchange) -> layer.CommandGenerator[bool]:
         if self._shared.playback is None:
@@ -165,7 +159,16 @@ class Relay(layer.Layer):
                 return
             yield from self._emit(self._due.popleft()[1])
 
-    def _forward(self, request: http.Request, url: Url) -> Commands:
+    def _forward(self) -> Commands:
+        if self._passage is None or self._tap is None:
+            return
+        if not self._passage.is_cleared():
+            self._is_waiting = True
+            yield commands.RequestWakeup(_POLL_SECONDS)
+            return
+        if self._is_waiting:
+            self._tap.exchange.queued, self._is_waiting = self._tap.elapsed(), False
+        request, url = self._passage.crossing.request, self._passage.crossing.url
         proxy = self._shared.router.proxy_for(url.origin)
         plain_proxy = proxy if url.origin.scheme == "http" else None
         origin = plain_proxy.origin if plain_proxy else url.origin
@@ -178,7 +181,9 @@ class Relay(layer.Layer):
     def _connect(self, origin: Origin) -> Commands:
         router = self._shared.router
         early = bytes(self._requests.surplus or b"")
-        if router.is_us(origin) or router.serves_models(origin.host, origin.port):
+        is_opened = router.is_us(origin) or router.serves_models(origin.host, origin.port)
+        self._shared.check_tunnel(origin, is_opened=is_opened)
+        if is_opened:
             # The addon picks what comes next, TLS or another relay, from the tool's first bytes.
             yield from self._drop_link()
             yield commands.SendData(self._client, http.TUNNEL_OPEN)
@@ -187,11 +192,7 @@ class Relay(layer.Layer):
             yield from self._successor.handle_event(events.Start())
             if early:
                 yield from self._successor.handle_event(events.DataReceived(self._client, early))
-        elif self._shared.sealed:
-            self._shared.passed_by[origin.authority] += 1
-            yield from self._refuse(HTTPStatus.FORBIDDEN, _SEALED)
         else:
-            self._shared.passed_by[origin.authority] += 1
             link = yield from self._open(origin, tls=False, via=router.proxy_for(origin))
             self._piping = True
             yield from self._drive(link, Send(early))
@@ -225,7 +226,9 @@ class Relay(layer.Layer):
 
     def _from_server(self, link: Link, news: News) -> Commands:
         if isinstance(news, Received):
-            if self._piping or self._tap:
+            if self._passage and not self._is_waiting:
+                yield from self._pass_back(self._passage, news.data)
+            elif self._piping:
                 yield from self._emit(news.data)
             else:  # such as a 408 on an idle connection, which answers no request
                 yield from self._drop_link()
@@ -239,10 +242,23 @@ class Relay(layer.Layer):
         elif isinstance(news, Closed):
             yield from self._server_closed(link)
 
+    def _pass_back(self, passage: Passage, data: bytes) -> Commands:
+        answer = passage.take(data)
+        upstream = passage.upstream
+        if answer is None or (upstream and upstream.complete and not upstream.keep_alive):
+            yield from self._drop_link()
+        if answer is None:
+            yield from self._forward()
+        elif answer:
+            yield from self._emit(answer)
+
     def _server_closed(self, link: Link) -> Commands:
         if self._piping and self._is_half_open(link):
             yield commands.CloseTcpConnection(self._client, half_close=True)
-        elif self._piping or self._tap:
+        elif self._passage and not self._is_waiting and (ending := self._passage.at_close()):
+            yield from self._drop_link()
+            yield from self._emit(ending)
+        elif self._piping or (self._passage and not self._is_waiting):
             # Nothing is sent again: the server may have acted on it. The tool sees the same close.
             whole = self._tap is not None and self._tap.ends_at_close
             fault = CallError("broken", "the server closed the connection before the reply ended")
@@ -260,6 +276,8 @@ class Relay(layer.Layer):
         """Every byte of a reply leaves here: send first, parse afterwards."""
         yield commands.SendData(self._client, data)
         if (tap := self._tap) is None:
+            for exchange in self._socket.from_server(data) if self._socket and self._piping else ():
+                self._shared.recorder.submit(exchange)
             return
         try:
             tap.feed(data)
@@ -267,10 +285,13 @@ class Relay(layer.Layer):
             self.finish(CallError("unreadable", f"the server's answer is not HTTP/1.1: {error}"))
             self._piping = True
             return
-        if tap.surplus is not None and self._link:
+        if tap.surplus is not None:
             self.finish()
             self._piping = True
-            yield from self._drive(self._link, Send(bytes(self._requests.surplus or b"")))
+            if self._socket:
+                self._shared.busy.add(self)
+                list(self._socket.from_server(tap.surplus))  # no call can have begun yet
+            yield from self._pipe(bytes(self._requests.surplus or b""))
         elif tap.complete:
             self.finish()
             if not tap.keep_alive or self._requests.surplus is not None:
@@ -279,8 +300,8 @@ class Relay(layer.Layer):
     def _refuse(self, status: HTTPStatus, message: str) -> Commands:
         tap = self._tap
         fault = CallError("broken" if tap and tap.begun else "unreachable", message)
-        if not (tap and tap.begun):
-            if tap:
+        if not (self._piping and self._socket) and not (tap and tap.begun):
+            if tap and status == HTTPStatus.BAD_GATEWAY:
                 tap.exchange.fault = fault
             yield from self._emit(http.error_response(status, message))
         yield from self._hang_up(fault)
@@ -294,8 +315,14 @@ class Relay(layer.Layer):
     def finish(self, fault: CallError | None = None) -> None:
         """Hand the open call to the recorder, however it ended."""
         tap, self._tap = self._tap, None
-        if tap and self in self._shared.busy:
-            self._shared.busy.remove(self)
+        if self._passage:
+            self._passage.end(fault)
+        self._passage, self._is_waiting = None, False
+        for exchange in self._socket.cut(fault) if self._socket else ():
+            self._shared.recorder.submit(exchange)
+        is_recorded = self in self._shared.busy
+        self._shared.busy.discard(self)
+        if tap and is_recorded:
             tap.exchange.duration = tap.elapsed()
             tap.exchange.fault = tap.exchange.fault or fault
             self._shared.recorder.submit(tap.exchange)

@@ -14,6 +14,7 @@ from reheard.traces.wires import Wire, wire_for
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _ALIAS = re.compile(r"/_reheard/(\d{1,4})(?=[/?]|$)")
+_RUN_NAME = re.compile(r"/run/(\w[\w.-]{0,63})(?=/)", re.ASCII)
 _VERSION = re.compile(r"/v\d+(?:(?:alpha|beta|internal)\d*)?(?=[/:]|$)")
 _OPENAI_ENDPOINT = re.compile(r"/(?:chat/completions|responses(?:/compact)?)/?$")
 
@@ -70,6 +71,7 @@ class Url:
 class Route:
     url: Url
     recorded: bool
+    run_name: str | None = None
 
 
 class NoRouteError(Exception):
@@ -84,6 +86,7 @@ class Router:
         self.upstream = _parse(upstream, "--upstream") if upstream else None
         self.port = 0
         """Our own, once it is known."""
+        self.names_runs = False
         self.named_hosts = {_host_and_port(host) for host in hosts}
         self._opened = {self.upstream.origin} if self.upstream else set()
         self._aliases: list[Url] = []
@@ -160,7 +163,9 @@ class Router:
                 origin, userinfo, path = known.origin, known.userinfo, path[alias.end() :]
 
         if self.upstream and redirected:
-            return Route(_at_upstream(self.upstream, path, query), recorded=True)
+            named = _RUN_NAME.match(path) if self.names_runs and origin is None else None
+            url = at_upstream(self.upstream, path[named.end() :] if named else path, query)
+            return Route(url, recorded=True, run_name=named[1] if named else None)
         if origin is None:
             raise NoRouteError("no upstream is set; start reheard with --upstream URL")
         return Route(Url(origin, path, query, userinfo), recorded=True)
@@ -184,9 +189,10 @@ def _host_and_port(text: str) -> tuple[str, int | None]:
     return _parse(url, f"--host {text}").origin.host, urlsplit(url).port
 
 
-def _at_upstream(upstream: Url, path: str, query: str) -> Url:
+def at_upstream(upstream: Url, path: str, query: str) -> Url:
     base = upstream.path.rstrip("/")
-    if base and not path.startswith(f"{base}/"):
+    is_below = not path.startswith((f"{base}/", "/api/chat", "/api/generate"))
+    if base and is_below:
         path = base + _below_base(path, base, wire_for(unquote(path)))
     given = [pair for pair in upstream.query.split("&") if pair not in query.split("&")]
     return Url(upstream.origin, path, "&".join(filter(None, [query, *given])), upstream.userinfo)

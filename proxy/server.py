@@ -18,7 +18,8 @@ from mitmproxy.proxy import layer, layers
 
 from reheard.proxy.environment import proxy_variables
 from reheard.proxy.http import basic_credentials
-from reheard.proxy.relay import Relay, Shared
+from reheard.proxy.policy import Shared
+from reheard.proxy.relay import Relay
 from reheard.proxy.routing import Origin
 from reheard.proxy.trust import Trust
 from reheard.traces.call import CallError
@@ -67,14 +68,20 @@ class Addon:
 class Proxy:
     """Listens on loopback while it is entered. mitmproxy allows one to a process at a time."""
 
-    def __init__(self, shared: Shared, environment: Mapping[str, str], port: int = 0) -> None:
+    def __init__(
+        self,
+        shared: Shared,
+        environment: Mapping[str, str],
+        port: int = 0,
+        address: str = "127.0.0.1",
+    ) -> None:
         self.router = shared.router
         self.addon = Addon(shared)
         self._server: Proxyserver | None = None
         self._doorways: list[asyncio.Server] = []
         self._environment = environment
         self._trust = Trust(environment)
-        self._port = port
+        self._port, self._address = port, address
         self._listening: Future[master.Master] = Future()
         self._thread = Thread(target=lambda: asyncio.run(self._serve()), daemon=True)
 
@@ -120,7 +127,7 @@ class Proxy:
 
     async def _listen(self, server: Proxyserver) -> master.Master:
         settings = options.Options(
-            listen_host="127.0.0.1",
+            listen_host=self._address,
             listen_port=self._port,
             confdir=str(self._trust.folder),
             http2=False,

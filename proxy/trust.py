@@ -17,7 +17,13 @@ from mitmproxy.options import CONF_BASENAME, KEY_SIZE
 from reheard.traces.store import private_folder
 
 # These replace a client's own roots, so each must carry them as well as ours.
-_REPLACING = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "CODEX_CA_CERTIFICATE")
+_REPLACING = (
+    "SSL_CERT_FILE",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "AWS_CA_BUNDLE",
+    "CODEX_CA_CERTIFICATE",
+)
 _ADDING = ("NODE_EXTRA_CA_CERTS",)
 BUNDLE_VARIABLES = (*_REPLACING, *_ADDING)
 

@@ -14,11 +14,14 @@ from reheard.replay.executor import ACTION_SECONDS, Executor
 from reheard.replay.parsers.base import Parser
 from reheard.replay.turns import Turn
 from reheard.sandbox.process import run_limited
+from reheard.traces.bridging.base import Options
+from reheard.traces.bridging.chat import write_request
 from reheard.traces.call import FORMAT_VERSION, CallReply
 from reheard.traces.errors import ProviderError
+from reheard.traces.jsontext import dumps
 from reheard.traces.messages import Message, Prompt
 from reheard.traces.text import one_line
-from reheard.traces.wires import WIRES, chat
+from reheard.traces.wires import WIRES
 
 SYSTEM = """\
 You are a coding agent at work in the current folder. {hint}
@@ -62,7 +65,9 @@ class Model:
         headers |= {"Authorization": f"Bearer {self.key}"} if self.key else {}
         url = f"{self.base_url.rstrip('/')}/chat/completions"
         try:
-            return self.client.post(url, content=chat.write_request(prompt), headers=headers)
+            return self.client.post(
+                url, content=dumps(write_request(prompt, Options())), headers=headers
+            )
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise ProviderError(
                 f"cannot reach the model: {error}; check OPENAI_BASE_URL"

@@ -26,6 +26,7 @@ DUMMY = "reheard-dummy-"
 """With a variable's name after it, stands for that variable's secret."""
 
 
+USUAL_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY", "CODEX_API_KEY")
 _A_SWITCH = re.compile(r"(?i)\d{,6}|true|false|yes|no|on|off")
 
 
@@ -105,7 +106,9 @@ def scene_for(task: Task, leave_out: Sequence[Path] = ()) -> Scene:
     else:
         secret = [*hidden, task.path("task.toml"), home(), *leave_out]
         start = take(objects, task.path(task.workspace), secret)
-    root = "/workspace" if task.commit or task.image else str(task.path(task.workspace))
+    root = task.place or (
+        "/workspace" if task.commit or task.image else str(task.path(task.workspace))
+    )
     source = [] if task.is_remote or not task.commit else [task.path(task.workspace)]
     scene = Scene(
         root=root,

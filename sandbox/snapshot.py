@@ -22,6 +22,7 @@ from reheard.traces.run import SUMMARY, TRACE
 MAX_FILES = 200_000
 MAX_BYTES = 2 * 2**30
 
+_NO_ONE = {"user.name": "reheard", "user.email": "reheard@localhost"}
 _COMMITS_KEPT = 20
 _DEPENDENCY_FOLDERS = (".venv", "venv", "node_modules")
 # These differ from one execution to the next, and are no part of anyone's work.
@@ -44,6 +45,9 @@ class History(Struct, frozen=True, kw_only=True):
     oldest: list[str]
     objects: list[str]
     staged: str
+    refs: dict[str, str]
+    """Those that name a commit which is kept."""
+    user: dict[str, str]
 
 
 class Details(Struct, frozen=True, kw_only=True):
@@ -209,11 +213,21 @@ def _history(objects: Objects, root: Path, staged: str) -> History | None:
     )
     ids = git(root, "rev-list", *options, "--stdin", stdin=wanted).decode().split()
     objects.take_from(root, ids)
+    refs = map(
+        str.split,
+        git_or_nothing(root, "for-each-ref", "--format=%(objectname) %(refname)").splitlines(),
+    )
     return History(
         head=head,
         branch=git_or_nothing(root, "symbolic-ref", "--quiet", "HEAD"),
         oldest=[c for c, parents in commits.items() if not parents or set(parents) - set(commits)],
         objects=ids,
+        refs={name: commit for commit, name in refs if commit in commits},
+        user={
+            key: it
+            for key in ("user.name", "user.email")
+            if (it := git_or_nothing(root, "config", key))
+        },
         staged="".join(f"{entry}\0" for entry in entries),
     )
 
@@ -223,15 +237,18 @@ def _restore_repository(objects: Objects, details: Details, folder: Path) -> Non
     own_git(folder, "init", "--template=", "--initial-branch=main")
     (folder / ".git/info").mkdir(exist_ok=True)
     (folder / ".git/info/exclude").write_bytes(os.fsencode("\n".join([*details.ignored, ""])))
-    with (folder / ".git/config").open("a") as config:
-        config.write("[user]\nname = reheard\nemail = reheard@localhost\n")
-    if (history := details.history) is None:
+    history = details.history
+    for key, value in (history.user if history else _NO_ONE).items():
+        own_git(folder, "config", key, value)
+    if history is None:
         own_git(folder, "add", "--all")
         own_git(folder, "commit", "--quiet", "--allow-empty", "--message=Start")
         return
     ids = "\n".join([*history.objects, ""]).encode()
     objects.git("pack-objects", "--window=0", f"{folder}/.git/objects/pack/pack", stdin=ids)
     (folder / ".git/shallow").write_text("".join(f"{commit}\n" for commit in history.oldest))
+    updates = "".join(f"update {name} {commit}\n" for name, commit in history.refs.items())
+    own_git(folder, "update-ref", "--stdin", stdin=os.fsencode(updates))
     if history.branch:
         own_git(folder, "symbolic-ref", "HEAD", history.branch)
     own_git(folder, "update-ref", *([] if history.branch else ["--no-deref"]), "HEAD", history.head)

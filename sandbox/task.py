@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,8 @@ class Task(Struct, frozen=True, kw_only=True):
     pass_to_pass: tuple[str, ...] = ()
     setup: str | None = None
     image: str | None = None
+    place: str | None = None
+    """Where the copy appears in the sandbox."""
     timeout: str | float | None = None
 
     @property
@@ -56,14 +59,18 @@ def read_toml(file: Path) -> dict[str, Any]:
         raise InputError(f"{file} is not valid TOML: {error}") from error
 
 
+def check_keys(file: Path, given: Iterable[str], known: Sequence[str]) -> None:
+    for key in sorted(set(given) - set(known)):
+        nearest = get_close_matches(key, known, 1)
+        advice = f"did you mean {nearest[0]}?" if nearest else f"the keys are {', '.join(known)}"
+        raise InputError(f"{file} has the unknown key {key}; {advice}")
+
+
 def load_task(path: Path) -> Task:
     file = path / "task.toml" if path.is_dir() else path
     fields = {key.lower().replace("-", "_"): value for key, value in read_toml(file).items()}
     known = [name for name in Task.__struct_fields__ if name != "folder"]
-    for key in fields.keys() - known:
-        nearest = get_close_matches(key, known, 1)
-        advice = f"did you mean {nearest[0]}?" if nearest else f"the keys are {', '.join(known)}"
-        raise InputError(f"{file} has the unknown key {key}; {advice}")
+    check_keys(file, fields, known)
     try:
         task = msgspec.convert(fields | {"folder": str(file.parent.resolve())}, Task)
         _ = task.seconds

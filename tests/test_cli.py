@@ -17,7 +17,7 @@ PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
 
 
 @pytest.mark.parametrize("has_sandbox", [True, False])
-def test_the_demo_tells_both_stories(has_sandbox, monkeypatch, tmp_path, request):
+def test_the_demo_tells_its_stories(has_sandbox, monkeypatch, tmp_path, request):
     if has_sandbox:
         request.getfixturevalue("bubblewrap")
     else:
@@ -33,6 +33,7 @@ def test_the_demo_tells_both_stories(has_sandbox, monkeypatch, tmp_path, request
         "FAIL -> PASS, exact",
         "round 8 would have passed",
         "ends on a stall",
+        "plain-fences: PASS 0/1\nbuiltin: PASS 1/1",
     ):
         assert told in shown
     assert "SyntaxError" in (Run("demo/glued-fence").folder / "transcript.md").read_text()
@@ -82,7 +83,9 @@ def test_the_manual_names_only_options_and_files_that_exist(page):
 def test_the_manuals_python_runs(home):
     conversation(home / "runs/one", ["```sh\nls\n```", "Done."])
     examples = [
-        code for page in PAGES for code in re.findall(r"(?s)```python\n(.*?)```", page.read_text())
+        code
+        for page in PAGES
+        for code in re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text())
     ]
     assert len(examples) >= 3
     for code in examples:

@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+from base64 import b64decode
 from dataclasses import asdict
 from itertools import pairwise
 from urllib.parse import urlsplit
@@ -10,8 +11,9 @@ from urllib.parse import urlsplit
 import genai_prices
 import httpx
 import pytest
-from provider import streamed
+from provider import response, streamed
 from support import JUNE_2025, PROJECT, exchange, make_run, reheard, reheard_json, serving
+from test_bridge import Clients
 
 from reheard.analysis import Bill
 from reheard.replay import is_stall, parse
@@ -22,6 +24,13 @@ from reheard.traces.wires import WIRES
 def rows_of(path):
     with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as lines:
         return list(map(json.loads, lines))
+
+
+def bodies_of(row):
+    response = row.get("response_body") or ""
+    return (row["request_body"] or "").encode(), b64decode(
+        row.get("response_b64") or ""
+    ) or response.encode()
 
 
 def as_value(arguments):
@@ -41,9 +50,7 @@ def test_every_exchange_passes_unchanged_and_reads_as_expected(exchanges, provid
     chance = random.Random(most_cuts)
     with serving("--upstream", provider.url) as proxy, httpx.Client() as tool:
         for row in exchanges:
-            request, body = (
-                (row[side] or "").encode() for side in ("request_body", "response_body")
-            )
+            request, body = bodies_of(row)
             cuts = sorted(chance.sample(range(len(body)), min(most_cuts, len(body))))
             pieces = [body[start:end] for start, end in pairwise([0, *cuts, len(body)])]
             provider.answer = lambda _, p=pieces, r=row: streamed(p, r["status"], r["content_type"])
@@ -65,7 +72,41 @@ def test_every_exchange_passes_unchanged_and_reads_as_expected(exchanges, provid
             assert all(getattr(call.usage, k) == n for k, n in (expect["usage"] or {}).items()), (
                 row["id"]
             )
-            assert proxy.run.response_body(call).decode() == row["response_body"], row["id"]
+            assert proxy.run.response_body(call) == bodies_of(row)[1], row["id"]
+
+
+@pytest.mark.parametrize("upstream", ["chat", "responses"])
+def test_every_reply_reads_alike_in_each_wires_sdk_once_translated(exchanges, provider, upstream):
+    rows = [
+        row
+        for row in exchanges
+        if row["wire"] == upstream
+        and row["expect"]
+        and not {"refusal", "arguments_not_json"} & set(row["tags"])
+    ]
+    with serving("--upstream", provider.url, "--wire", upstream) as proxy:
+        clients = Clients(proxy.url)
+        for number, row in enumerate(rows):
+            provider.answer = lambda _, r=row: response(
+                bodies_of(r)[1], content_type=r["content_type"]
+            )
+            expect = row["expect"]
+            for index, wire in enumerate(
+                sorted({"chat", "responses", "anthropic", "gemini"} - {upstream})
+            ):
+                text, calls, counts = getattr(clients, wire)(stream=(number + index) % 2)
+                calls = [{"name": name, "arguments": as_value(it) or {}} for name, it in calls]
+                assert text == expect["text"], (row["id"], wire)
+                if expect["tool_calls"] is not None:
+                    assert calls == [
+                        c | {"arguments": c["arguments"] or {}} for c in expect["tool_calls"]
+                    ], (row["id"], wire)
+                if usage := expect["usage"]:
+                    assert counts == (
+                        usage["input"] + usage["cache_write"],
+                        usage["cache_read"],
+                        usage["output"],
+                    ), (row["id"], wire)
 
 
 def test_no_real_model_loses_its_price_to_the_check_for_similar_names(exchanges):
@@ -74,8 +115,7 @@ def test_no_real_model_loses_its_price_to_the_check_for_similar_names(exchanges)
         "run",
         [
             exchange(
-                (r["request_body"] or "").encode(),
-                r["response_body"].encode(),
+                *bodies_of(r),
                 r["url"],
                 started=JUNE_2025,
             )

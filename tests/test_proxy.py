@@ -295,7 +295,7 @@ def test_the_users_own_proxy_keeps_working_behind_us(tls_provider, provider, mon
     )
 
 
-def test_a_websocket_passes_but_one_for_model_calls_is_told_to_use_http(provider):
+def test_a_websocket_passes_but_one_that_would_evade_a_pin_is_told_to_use_http(provider):
     def echo(request):
         yield head(101, upgrade="websocket", connection="upgrade") + b"hello"
         yield request.peer.recv(4)
@@ -303,7 +303,7 @@ def test_a_websocket_passes_but_one_for_model_calls_is_told_to_use_http(provider
     provider.answer = echo
     upgrade = "GET {} HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n"
     with (
-        serving("--upstream", provider.url) as proxy,
+        serving("--upstream", provider.url, "--model", "m") as proxy,
         connect(proxy) as tool,
         connect(proxy) as codex,
     ):

@@ -123,7 +123,11 @@ def test_responses_continued_by_id_have_their_whole_history():
         )
 
     run = make_run(
-        "run", [turn("r1", "A", input="Q"), turn("r2", "B", input="R", previous_response_id="r1")]
+        "run",
+        [
+            turn("r1", "A", input="Q", instructions="Rules", tools=[{"name": "ls"}]),
+            turn("r2", "B", input="R", previous_response_id="r1"),
+        ],
     )
     last = list(run.calls())[-1]
     assert (last.round, [m.text for m in run.prompt(last).messages]) == (2, ["Q", "A", "R"])

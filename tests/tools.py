@@ -1,9 +1,18 @@
 """The third-party agents and parsers that some tests run. `make tools` installs them."""
 
 import os
+import subprocess
 from pathlib import Path
 
 HOME = Path(__file__).parent.parent / ".tools" / "home"
+NPM = HOME.parent / "npm"
+PACKAGES = [
+    "@mariozechner/pi-coding-agent@0.73.1",
+    "opencode-ai@1.19.5",
+    "@openai/codex@0.177.4",
+    "@anthropic-ai/claude-code@2.1.358",
+    "@google/gemini-cli@0.72.0",
+]
 RELEASES = [
     "mini-swe-agent==1.17.5",
     "gptme==0.31.0",
@@ -25,3 +34,9 @@ if __name__ == "__main__":
     os.environ["REHEARD_HOME"] = str(HOME)
     for requirement in RELEASES:
         print(environment_with(requirement))
+    stamp = NPM / "installed"
+    if not stamp.exists() or stamp.read_text().split() != PACKAGES:
+        NPM.mkdir(parents=True, exist_ok=True)
+        options = "--no-audit", "--no-fund", "--no-package-lock", "--prefix", NPM
+        subprocess.run(["npm", "install", *options, *PACKAGES], check=True)
+        stamp.write_text("\n".join(PACKAGES))

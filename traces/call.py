@@ -111,6 +111,16 @@ class Payload(Struct, frozen=True, kw_only=True):
     zstd: bytes = b""
 
 
+class Bridged(Struct, frozen=True, kw_only=True):
+    """What passed between the bridge and its upstream. Each body is compressed against the tool's
+    own, in the same line."""
+
+    wire: str | None
+    url: str
+    request: Payload
+    response: Payload
+
+
 class CallStats(Struct, frozen=True, kw_only=True):
     """What a table needs of a call. Reading a trace as this type skips all of its text."""
 
@@ -136,6 +146,8 @@ class CallStats(Struct, frozen=True, kw_only=True):
     error: CallError | None = None
     usage: Usage | None = None
     """None: the provider sent no counts."""
+    flat_rate: bool = False
+    """A subscription paid for it, so its dollars are a list-price equivalent."""
     redacted: bool = False
 
     @property
@@ -177,3 +189,4 @@ class Call(CallReply, frozen=True, kw_only=True):
     request: Payload | None = None
     """None, like `response`, where an imported log did not hold it."""
     response: Payload | None = None
+    bridged: Bridged | None = None

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from urllib.parse import unquote, urlsplit
 
@@ -15,6 +15,7 @@ from reheard.traces.messages import Prompt
 from reheard.traces.providers import provider_at
 from reheard.traces.redaction import Redactor
 from reheard.traces.wires import Reading, Wire, wire_for
+from reheard.traces.wires.amazon_events import is_event_stream
 from reheard.traces.wires.reader import error_message
 
 _KEPT_HEADER = re.compile(
@@ -23,6 +24,8 @@ _KEPT_HEADER = re.compile(
     r"|openai-(beta|version|processing-ms)|x-stainless-retry-count"
 )
 _UNBILLED_PATH = re.compile(r"count[-_]?tokens|/input_tokens$|/tokenize$|/api/show$", re.IGNORECASE)
+WEBSOCKET = "WEBSOCKET"
+"""The method of a call that came as a message on one."""
 _PACE_POINTS = 32
 _ERROR_LENGTH = 1000
 
@@ -57,6 +60,13 @@ class Exchange:
     fault: CallError | None = None
     """Why the response did not come to its end."""
     source: Source = "live"
+    queued: float = 0.0
+    run_name: str | None = None
+    """From the base URL of a standing proxy."""
+    upstream: "Exchange | None" = None
+    """What the bridge made of it."""
+    secrets: list[str] = field(default_factory=list)
+    flat_rate: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,13 +77,32 @@ class Entry:
     prompt: Prompt | None = None
     request_body: bytes = b""
     response_body: bytes = b""
+    upstream: "Entry | None" = None
 
 
 def capture(exchange: Exchange, redactor: Redactor, *, raw: bool = False) -> Entry:
     """With `raw`, no wire is asked: the fallback for bodies that one has failed on."""
+    for secret in exchange.secrets:
+        redactor.learn(secret)
+    if exchange.upstream is None:
+        return _capture(exchange, redactor, raw=raw)
+    upstream = _capture(exchange.upstream, redactor, raw=raw)
+    entry, served = _capture(exchange, redactor, raw=raw), upstream.call
+    # The call is billed once, for the model that served it. A reply's name may leave out "free".
+    is_free = (served.requested_model or "").endswith("free")
+    call = msgspec.structs.replace(
+        entry.call,
+        model=served.requested_model if is_free else served.model,
+        usage=served.usage,
+        error=served.error if served.status else entry.call.error,
+    )
+    return replace(entry, call=call, upstream=upstream)
+
+
+def _capture(exchange: Exchange, redactor: Redactor, *, raw: bool) -> Entry:
     address = urlsplit(exchange.url)
     path = unquote(address.path)
-    wire = wire_for(path) if exchange.method == "POST" else None
+    wire = wire_for(path) if exchange.method in ("POST", WEBSOCKET) else None
     request, response = exchange.request.decoded(), exchange.response.decoded()
     document = loads_or_none(request.body)
 
@@ -91,7 +120,10 @@ def capture(exchange: Exchange, redactor: Redactor, *, raw: bool = False) -> Ent
     prompt, reading, kept_whole = None, Reading(), response.whole
     if wire and not raw:
         prompt = wire.read_request(as_object(document), path)
-        reading, cleared = _read_cleanly(wire, response_body, redactor)
+        read = _read_binary if is_event_stream(response.body) else _read_cleanly
+        reading, cleared = read(
+            wire, response.body if read is _read_binary else response_body, redactor
+        )
         response_body, kept_whole = cleared or b"", kept_whole and cleared is not None
     requested = prompt.model if prompt else as_text(as_object(document).get("model")) or None
     if _UNBILLED_PATH.search(path):
@@ -109,9 +141,10 @@ def capture(exchange: Exchange, redactor: Redactor, *, raw: bool = False) -> Ent
         url=url,
         status=exchange.status,
         started=datetime.fromtimestamp(exchange.started, UTC),
-        queue_ms=0.0,
+        queue_ms=round(exchange.queued * 1000, 3),
+        flat_rate=exchange.flat_rate,
         first_token_ms=_arrival_ms(exchange, response, reading.first_token_offset),
-        duration_ms=round(exchange.duration * 1000, 3),
+        duration_ms=round((exchange.duration - exchange.queued) * 1000, 3),
         error=error and CallError(error.kind, redactor.scrub_text(error.message)[:_ERROR_LENGTH]),
         usage=reading.usage,
         redacted=(url, request_body, response_body) != (exchange.url, request.body, response.body),
@@ -134,6 +167,14 @@ def _read_cleanly(wire: Wire, body: bytes, redactor: Redactor) -> tuple[Reading,
     if (reply := _scrubbed(reading.reply, redactor)) is None:
         return reading, body
     return msgspec.structs.replace(reading, reply=reply), None
+
+
+def _read_binary(wire: Wire, body: bytes, redactor: Redactor) -> tuple[Reading, bytes | None]:
+    """Frames have lengths and checksums, so a body that holds a secret cannot be mended."""
+    reading = wire.read_response(body)
+    if reply := _scrubbed(reading.reply, redactor):
+        return msgspec.structs.replace(reading, reply=reply), None
+    return reading, body if redactor.scrub(body) == body else None
 
 
 def _scrubbed(reply: Reply | None, redactor: Redactor) -> Reply | None:
@@ -174,10 +215,14 @@ def _arrival_ms(exchange: Exchange, response: Decoded, offset: int | None) -> fl
     if offset is None:
         return None
     piece = min(bisect_left(response.ends, offset), len(response.ends) - 1)
-    return round(exchange.arrivals[piece] * 1000, 3)
+    return round((exchange.arrivals[piece] - exchange.queued) * 1000, 3)
 
 
 def _pace(exchange: Exchange, response: Decoded) -> tuple[tuple[int, int], ...]:
     last = len(response.ends) - 1
     picked = (last * step // (_PACE_POINTS - 1) for step in range(_PACE_POINTS) if last >= 0)
-    return tuple({round(exchange.arrivals[i] * 1000): response.ends[i] for i in picked}.items())
+    return tuple(
+        {
+            round((exchange.arrivals[i] - exchange.queued) * 1000): response.ends[i] for i in picked
+        }.items()
+    )

@@ -40,6 +40,9 @@ class Tool(Struct, frozen=True, gc=False):
     description: str = ""
     parameters: str = ""
     """The JSON Schema of its arguments, as text."""
+    kind: Literal["function", "custom", "built-in"] = "function"
+    """A custom tool takes free text, and a built-in one is run by the provider."""
+    namespace: str | None = None
 
 
 class Prompt(Struct, frozen=True, kw_only=True):

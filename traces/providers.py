@@ -6,7 +6,7 @@ from functools import lru_cache
 _HOSTS = {
     "anthropic": ["api.anthropic.com"],
     "avian": ["api.avian.io"],
-    "aws": ["bedrock-mantle.*.api.aws"],
+    "aws": ["bedrock-runtime*.amazonaws.com", "bedrock-mantle.*.api.aws"],
     "azure": ["*.openai.azure.com", "*.cognitiveservices.azure.com", "*.services.ai.azure.com"],
     "baseten": ["inference.baseten.co"],
     "cerebras": ["api.cerebras.ai"],

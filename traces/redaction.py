@@ -113,7 +113,8 @@ class Redactor:
                     content = cookie.partition("=")[2].strip().encode()
                     if len(content) >= 16 and content not in self._cookies:
                         self._cookies.append(content)
-            elif _SECRET_NAME.search(name):
+            elif _SECRET_NAME.search(name) and "signature" not in f"{name} {value}".lower():
+                # A signature is new with each request, and opens no other.
                 self.learn(value.rpartition(" ")[2])  # without a scheme such as "Bearer"
 
     def learn_form(self, form: str) -> None:

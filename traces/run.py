@@ -118,6 +118,13 @@ class Run:
     def response_body(self, call: Call) -> bytes | None:
         return self._unpack(call, call.response.zstd) if call.response else None
 
+    def upstream_bodies(self, call: Call) -> tuple[bytes, bytes] | None:
+        """Of a bridged call: the request that the upstream got, and its response."""
+        if call.bridged is None:
+            return None
+        request = self._unpack(call, call.bridged.request.zstd, self.request_body(call))
+        return request, self._unpack(call, call.bridged.response.zstd, self.response_body(call))
+
     def save(self, summary: Summary) -> None:
         """Write the summary, and the transcript to go with it."""
         self._replace(TRANSCRIPT, (f"{part}\n\n" for part in transcript(summary, self.calls())))

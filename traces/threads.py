@@ -80,7 +80,14 @@ class Threader:
         messages = prompt.messages
         if continued := next(self._lookup(("id", prompt.continues)), None):
             inherited = continued.hashes
-            messages = (continued.reply, *messages) if continued.reply else messages
+            # Codex gives these as items of its first request, so the provider keeps them too.
+            system, tools = prompt.system or continued.system, prompt.tools or continued.tools
+            prompt = structs.replace(prompt, system=system, tools=tools)
+            messages = (
+                (continued.reply, *messages)
+                if continued.reply and continued.reply.parts
+                else messages
+            )
         hashes = inherited + array("q", map(hash, messages))
         started = call.started.timestamp() if call.started else float("inf")
         if continued:

@@ -17,8 +17,9 @@ _VOLATILE = {
     "address": r"(?:127\.0\.0\.1|localhost):\d{4,5}",
 }
 _LABELLED = re.compile(
-    r"""(?i)(\b(?:pg?id|process(?: group)?(?: pgid| id)?|chunk id|session id|agent_?id|wall time"""
-    r"""|duration(?:_\w+)?|elapsed(?:_\w+)?)\b["']?[:=>]? ?["']?)(?=[a-f.-]*\d|[a-f]{6}\b)[\w.-]+"""
+    r"""(?i)(\b(?:pg?id|process(?: group)?(?: pgid| id)?|chunk[ _]id|session[ _]id|agent_?id"""
+    r"""|(?:wall[ _]time|duration|elapsed)(?:_\w+)?)\b["']?[:=>]? ?["']?)"""
+    r"""(?=[a-f.-]*\d|[a-f]{6}\b)[\w.-]+"""
 )
 _PATTERN = re.compile("|".join(f"(?P<{name}>{pattern})" for name, pattern in _VOLATILE.items()))
 

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import structs
 
 from reheard.traces.bodies import RequestPacker, pack
-from reheard.traces.call import Call, CallStats
+from reheard.traces.call import Bridged, Call, CallStats, Payload
 from reheard.traces.capture import Entry
 from reheard.traces.errors import InputError
 from reheard.traces.jsontext import dumps
@@ -60,6 +60,8 @@ class RunWriter:
         if response:
             body = entry.response_body
             response = structs.replace(response, size=len(body), zstd=pack(body))
+        if entry.upstream:
+            call = structs.replace(call, bridged=_bridged(entry, entry.upstream))
         messages = tuple(map(_without_opaque, call.messages))
         call = structs.replace(call, messages=messages, request=request, response=response)
         line = _encode(call)
@@ -93,6 +95,19 @@ class RunWriter:
             self._trace.truncate(self._size)  # half a line would spoil the next one too
             raise
         self._size += len(line)
+
+
+def _bridged(entry: Entry, upstream: Entry) -> Bridged:
+    def packed(payload: Payload | None, body: bytes, base: bytes) -> Payload:
+        return structs.replace(payload or Payload(), size=len(body), zstd=pack(body, base))
+
+    call = upstream.call
+    return Bridged(
+        wire=call.wire,
+        url=call.url or "",
+        request=packed(call.request, upstream.request_body, entry.request_body),
+        response=packed(call.response, upstream.response_body, entry.response_body),
+    )
 
 
 def _without_opaque(message: Message) -> Message:

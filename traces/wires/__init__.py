@@ -9,7 +9,7 @@ from msgspec import Struct
 from reheard.traces.call import Reply, Usage
 from reheard.traces.jsontext import Object
 from reheard.traces.messages import Prompt
-from reheard.traces.wires import anthropic, chat, gemini, responses
+from reheard.traces.wires import anthropic, bedrock, chat, gemini, ollama, responses
 from reheard.traces.wires.events import read_events
 from reheard.traces.wires.reader import Reader
 
@@ -24,6 +24,7 @@ class Reading(Struct, frozen=True):
     ended: bool = False
     first_token_offset: int | None = None
     """How much of the body had to arrive before it held any of the model's output."""
+    signature: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,15 +37,18 @@ class Wire:
 
     def read_response(self, body: bytes) -> Reading:
         reader = self.reader()
-        first_token_offset = None
+        first_token_offset, events = None, 0
         for offset, event in read_events(body):
+            events += 1
             reader.read(event)
             if first_token_offset is None and reader.has_content():
                 first_token_offset = offset
         reply = reader.reply()
         # A reply that is not streamed is over once it parses, whether or not it names a reason.
-        ended = reader.ended or (reply is not None and body.lstrip().startswith(b"{"))
-        return Reading(reply, reader.usage(), reader.model, reader.error, ended, first_token_offset)
+        is_document = events == 1 and body.lstrip().startswith(b"{")
+        ended = reader.ended or (reply is not None and is_document)
+        about = reader.usage(), reader.model, reader.error
+        return Reading(reply, *about, ended, first_token_offset, reader.signature)
 
 
 WIRES = {
@@ -54,6 +58,8 @@ WIRES = {
         Wire("responses", responses.PATH, responses.read_request, responses.ResponsesReader),
         Wire("anthropic", anthropic.PATH, anthropic.read_request, anthropic.AnthropicReader),
         Wire("gemini", gemini.PATH, gemini.read_request, gemini.GeminiReader),
+        Wire("bedrock", bedrock.PATH, bedrock.read_request, bedrock.BedrockReader),
+        Wire("ollama", ollama.PATH, ollama.read_request, ollama.OllamaReader),
     )
 }
 

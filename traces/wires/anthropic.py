@@ -28,6 +28,8 @@ _STOP_REASONS = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
     "refusal": "content_filter",
+    "content_filtered": "content_filter",
+    "guardrail_intervened": "content_filter",
 }
 
 
@@ -46,7 +48,9 @@ def read_request(body: Object, path: str) -> Prompt:
 
 def _read_tool(tool: Object) -> Tool:
     name = as_text(tool.get("name") or tool.get("type"))
-    return Tool(name, as_text(tool.get("description")), as_json_text(tool.get("input_schema")))
+    schema, description = as_json_text(tool.get("input_schema")), as_text(tool.get("description"))
+    is_function = tool.get("type") in (None, "custom")
+    return Tool(name, description, schema, "function" if is_function else "built-in")
 
 
 def read_message(message: Object) -> Message:
@@ -114,8 +118,11 @@ class AnthropicReader(Reader):
         self._read_totals(message, message.get("usage"))
 
     def _read_block(self, index: int, block: Any) -> None:
+        self._read_parts(index, _content_parts([block]))
+
+    def _read_parts(self, index: int, parts: Iterator[Part]) -> None:
         draft = self.choices[0]
-        for part in _content_parts([block]):
+        for part in parts:
             if part.type == "tool_call":
                 self._open_calls[index] = ToolCallDraft(part.id, part.name or "", [part.text])
                 draft.tool_calls.append(self._open_calls[index])

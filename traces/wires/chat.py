@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from reheard.traces.call import Reply, Usage
+from reheard.traces.call import Usage
 from reheard.traces.jsontext import (
     Object,
     as_count,
@@ -11,7 +11,6 @@ from reheard.traces.jsontext import (
     as_object,
     as_objects,
     as_text,
-    dumps,
 )
 from reheard.traces.messages import Message, Part, Prompt, Tool, role_named, split_system
 from reheard.traces.wires.events import DONE
@@ -36,27 +35,14 @@ def read_request(body: Object, path: str) -> Prompt:
     )
 
 
-def write_request(prompt: Prompt) -> bytes:
-    """A request for a conversation of plain text."""
-    messages = [Message.of("system", prompt.system), *prompt.messages]
-    turns = [{"role": message.role, "content": message.text} for message in messages]
-    return dumps({"model": prompt.model, "messages": turns}).encode()
-
-
-def write_response(model: str | None, reply: Reply, usage: Usage) -> bytes:
-    """A response that holds plain text."""
-    message = {"role": "assistant", "content": reply.text}
-    choice = {"index": 0, "message": message, "finish_reason": reply.stop_reason}
-    counts = {"prompt_tokens": usage.prompt, "completion_tokens": usage.output}
-    return dumps({"model": model, "choices": [choice], "usage": counts}).encode()
-
-
 def read_tool(tool: Object) -> Tool:
+    kind = tool.get("type") or "function"
     spec = as_object(tool.get("function") or tool.get("custom")) or tool
     return Tool(
         as_text(spec.get("name") or tool.get("type")),
         as_text(spec.get("description")),
         as_json_text(spec.get("parameters")),
+        "function" if kind == "function" else "custom" if kind == "custom" else "built-in",
     )
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from reheard.traces.jsontext import Object, as_objects, loads, loads_or_none
+from reheard.traces.wires.amazon_events import is_event_stream, read_frames
 
 DONE: Object = {"type": "[DONE]"}
 """Stands for `data: [DONE]`, the one event that is not JSON."""
@@ -16,6 +17,8 @@ _BETWEEN_ELEMENTS = re.compile(r"[\s,\[\ufeff]*")
 
 def read_events(body: bytes) -> Iterator[tuple[int, Object]]:
     """Yield each event with the offset at which it ends. A torn last event is left out."""
+    if is_event_stream(body):
+        return read_frames(body)
     if not _JSON_START.match(body):
         return _server_sent_events(body)
     document = loads_or_none(body)

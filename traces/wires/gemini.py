@@ -67,7 +67,7 @@ def _read_tools(tool: Object) -> list[Tool]:
             ),
         )
         for function in declarations
-    ] or [Tool(name) for name in tool]
+    ] or [Tool(name, kind="built-in") for name in tool if not name.startswith("function")]
 
 
 def _read_message(content: Object) -> Message:
@@ -82,7 +82,7 @@ def _read_part(part: Object) -> Part:
         return Part("tool_call", as_json_text(call.get("args") or {}), id, name, signature)
     if result := as_object(_either(part, "functionResponse", "function_response")):
         response = as_object(result.get("response"))
-        output = as_json_text(next(iter(response.values())) if len(response) == 1 else response)
+        output = as_json_text(response["output"] if response.keys() == {"output"} else response)
         id, name = as_text(result.get("id")) or None, as_text(result.get("name"))
         return Part("tool_result", output, id, name)
     if "text" in part:

@@ -49,6 +49,8 @@ class Reader(ABC):
         self.id: str | None = None
         self.model: str | None = None
         self.error: str | None = None
+        self.signature = ""
+        """What the provider needs in order to take its reasoning back."""
         self.ended = False
         """Whether the provider has said that the reply is over."""
 
@@ -57,6 +59,10 @@ class Reader(ABC):
 
     @abstractmethod
     def usage(self) -> Usage | None: ...
+
+    def so_far(self) -> ChoiceDraft:
+        """The first choice's words, in the pieces in which they came."""
+        return self.choices[0]
 
     def has_content(self) -> bool:
         return any(

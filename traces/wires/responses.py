@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec import structs
+
 from reheard.traces.call import Reply, Usage
 from reheard.traces.jsontext import (
     Object,
@@ -13,7 +15,7 @@ from reheard.traces.jsontext import (
     as_objects,
     as_text,
 )
-from reheard.traces.messages import Message, Part, Prompt, role_named, split_system
+from reheard.traces.messages import Message, Part, Prompt, Tool, role_named, split_system
 from reheard.traces.wires.chat import read_tool
 from reheard.traces.wires.openai_usage import read_usage
 from reheard.traces.wires.reader import ChoiceDraft, Reader, ToolCallDraft, error_message
@@ -21,7 +23,7 @@ from reheard.traces.wires.reader import ChoiceDraft, Reader, ToolCallDraft, erro
 PATH = r"/responses(?:/compact)?$"
 
 _CALLS = ("function_call", "custom_tool_call")
-_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
+LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 
 
 def read_request(body: Object, path: str) -> Prompt:
@@ -42,15 +44,18 @@ def read_request(body: Object, path: str) -> Prompt:
     return Prompt(
         model=as_text(body.get("model")) or None,
         system=system,
-        tools=tuple(read_tool(one) for tool in tools for one in _unwrap_namespace(tool)),
+        tools=tuple(one for tool in tools for one in _read_tools(tool)),
         messages=rest,
-        stream=bool(body.get("stream")),
+        stream=bool(body.get("stream")) or "type" in body,  # a message on a WebSocket
         continues=as_text(body.get("previous_response_id")) or None,
     )
 
 
-def _unwrap_namespace(tool: Object) -> list[Object]:
-    return as_objects(tool.get("tools")) if tool.get("type") == "namespace" else [tool]
+def _read_tools(tool: Object) -> list[Tool]:
+    if tool.get("type") != "namespace":
+        return [read_tool(tool)]
+    inner = map(read_tool, as_objects(tool.get("tools")))
+    return [structs.replace(one, namespace=as_text(tool.get("name"))) for one in inner]
 
 
 def read_item(item: Object) -> Message:
@@ -97,6 +102,7 @@ class ResponsesReader(Reader):
         self._finished: list[Object] = []
         self._unfinished: defaultdict[int, ChoiceDraft] = defaultdict(ChoiceDraft)
         self._has_content = False
+        self._streamed = ChoiceDraft()
 
     def read(self, event: Object) -> None:
         kind = as_text(event.get("type"))
@@ -115,16 +121,18 @@ class ResponsesReader(Reader):
         elif kind == "error" or (event.get("error") and "output" not in event):
             self.error = error_message(event.get("error") or event)
         elif response := as_object(event.get("response") if kind else event):
-            self._read_response(response, last=not kind or kind in _LAST_EVENTS)
+            self._read_response(response, last=not kind or kind in LAST_EVENTS)
 
     def _read_delta(self, kind: str, draft: ChoiceDraft, delta: str) -> None:
         self._has_content = True
         if kind == "response.output_text.delta":
             draft.text.append(delta)
+            self._streamed.text.append(delta)
         elif kind == "response.refusal.delta":
             draft.refusal.append(delta)
         elif kind.startswith("response.reasoning"):
             draft.reasoning.append(delta)
+            self._streamed.reasoning.append(delta)
         elif draft.tool_calls:
             draft.tool_calls[0].arguments.append(delta)
 
@@ -138,6 +146,9 @@ class ResponsesReader(Reader):
             self._finished = output
             self._unfinished.clear()
 
+    def so_far(self) -> ChoiceDraft:
+        return self._streamed
+
     def has_content(self) -> bool:
         return self._has_content or bool(self._finished)
 
@@ -150,6 +161,7 @@ class ResponsesReader(Reader):
                 draft.tool_calls.append(ToolCallDraft(part.id, part.name or "", [part.text]))
             elif part.type in ("text", "reasoning"):
                 (draft.text if part.type == "text" else draft.reasoning).append(part.text)
+                self.signature = part.opaque or self.signature
             elif part.name == "refusal":
                 draft.refusal.append(part.text)
         for rest in self._unfinished.values():

@@ -1,0 +1,55 @@
+"""`grid` and `tasks`."""
+
+from pathlib import Path
+
+import click
+
+from reheard.cli import notices, options
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+@click.command()
+@click.argument("suite", type=_FILE, metavar="SUITE.toml")
+@click.option(
+    "--out", type=_FOLDER, metavar="DIR", help="[default: a folder for this suite, in the store]"
+)
+@click.option(
+    "--jobs", type=click.IntRange(1), default=2, metavar="N", help="Cells at a time.  [default: 2]"
+)
+@options.budget
+@options.output_format
+def grid(suite: Path, out: Path | None, jobs: int, budget: str | None, format: str) -> None:
+    """Run tools by models by tasks, each sandboxed, recorded and graded.
+
+    Run it again to go on: finished cells are kept, and those that ended in an error are retried.
+
+    \b
+      reheard grid suite.toml --jobs 4 --budget 5usd
+    """
+    from reheard.cli.grid_view import print_grid
+    from reheard.lab.grid import Grid
+    from reheard.lab.suite import load_suite
+
+    cells, board = load_suite(suite), Grid(suite, out, budget)
+    played = {
+        one.cell: one for one in notices.progress(board.play(cells, jobs), "Running", len(cells))
+    }
+    print_grid([played[cell] for cell in cells], format)
+    notices.say(f"the runs are in {board.folder}")
+
+
+@click.command()
+@click.argument("instances", type=_FILE, metavar="INSTANCES.jsonl")
+@click.option("--out", type=_FOLDER, default="tasks", show_default=True, metavar="DIR")
+def tasks(instances: Path, out: Path) -> None:
+    """Turn SWE-bench instances into tasks.
+
+    \b
+      reheard tasks swe-bench-lite.jsonl --out tasks/
+    """
+    from reheard.sandbox.swebench import write_tasks
+    from reheard.traces.text import counted
+
+    click.echo(f"Wrote {counted(write_tasks(instances, out), 'task')} into {out}.")

@@ -1,0 +1,130 @@
+"""Runs a suite's cells, each as a recording of its own, and picks up where it left off."""
+
+import fcntl
+import hashlib
+import re
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryFile
+
+from reheard.lab.budget import SPENT, Budget
+from reheard.lab.suite import Cell
+from reheard.sandbox.objects import Objects, changed
+from reheard.sandbox.scene import scene_of
+from reheard.traces.call import CallStats
+from reheard.traces.errors import InputError
+from reheard.traces.run import TRACE, Run
+from reheard.traces.store import list_in_store, private_folder
+from reheard.traces.text import one_line
+
+_A_TEST = re.compile(r"(?:^|/)(?:tests?/|test_|conftest\.py$)|[._](?:test|spec)\.\w+$")
+_TOOLS_OWN_FAULT = (400, 413, 422)
+_SIGNALLED = (129, 130, 143)
+
+
+@dataclass(frozen=True, slots=True)
+class Played:
+    cell: Cell
+    run: Run | None
+    error: str | None
+    """Why the cell says nothing of its tool. It is run again next time."""
+    edited_tests: bool = False
+
+
+class Grid:
+    def __init__(self, suite: Path, out: Path | None, budget: str | None) -> None:
+        name = hashlib.sha256(bytes(suite.resolve())).hexdigest()[:10]
+        self.folder = (out or private_folder("grids") / f"{suite.stem}-{name}").absolute()
+        self._suite, self._budget_text = suite, budget
+        self._budget = budget and Budget.parse(budget, self.folder)
+
+    def play(self, cells: Sequence[Cell], jobs: int) -> Iterator[Played]:
+        """Each cell as it ends."""
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with (self.folder / ".lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError as error:
+                raise InputError(f"another grid is at work in {self.folder}") from error
+            pool = ThreadPoolExecutor(jobs)
+            try:
+                for future in as_completed([pool.submit(self._play, cell) for cell in cells]):
+                    yield future.result()
+            finally:
+                pool.shutdown(cancel_futures=True)
+
+    def _play(self, cell: Cell) -> Played:
+        """Every attempt is kept, since a failed one may have been billed."""
+        attempts = self.folder / cell.name
+        earlier = sorted(attempts.glob(f"*/{TRACE}"))
+        if earlier and (played := _judged(cell, Run(earlier[-1].parent))).error is None:
+            return played
+        if self._budget and (why := self._budget.overrun(self.folder)):
+            return Played(cell, None, why)
+        out = attempts / f"attempt-{len(earlier) + 1:03}"
+        budget = [f"--budget={self._budget_text}"] * bool(self._budget)
+        attempts.mkdir(parents=True, exist_ok=True)
+        with TemporaryFile() as output:
+            record = [
+                sys.executable,
+                "-m",
+                "reheard.cli",
+                "record",
+                f"--out={out}",
+                f"--grid-folder={self.folder}",
+                *budget,
+            ]
+            subprocess.run(
+                [*record, *cell.words],
+                cwd=self._suite.parent,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                check=False,
+            )
+            output.seek(max(output.tell() - 2000, 0))
+            said = output.read().decode(errors="replace").strip().rpartition("\n")[2]
+        if not (out / TRACE).exists():
+            return Played(cell, None, one_line(said.removeprefix("reheard: "), 300))
+        if self.folder.is_relative_to(private_folder("grids")):
+            list_in_store(Run(out))
+        return _judged(cell, Run(out))
+
+
+def _judged(cell: Cell, run: Run) -> Played:
+    return Played(cell, run, _error(run), _edited_tests(run))
+
+
+def _error(run: Run) -> str | None:
+    summary = run.summary
+    if summary.result == "pass":
+        return None
+    if summary.cut_short or summary.exit_code is None or summary.exit_code in _SIGNALLED:
+        return "it was interrupted"
+    calls = [call for call in run.read(CallStats) if call.is_model_call]
+    if not calls:
+        return f"the tool made no model call, and exited with {summary.exit_code}"
+    last = calls[-1]
+    if last.error and last.error.kind != "cancelled" and last.status not in _TOOLS_OWN_FAULT:
+        is_ours = SPENT in last.error.message
+        return (
+            SPENT
+            if is_ours
+            else f"the provider failed ({last.status}): {one_line(last.error.message, 200)}"
+        )
+    return None if summary.result else str(summary.grade or "the task has no grader")
+
+
+def _edited_tests(run: Run) -> bool:
+    scene = scene_of(run.id)
+    if not (scene and scene.start and scene.end):
+        return False
+    objects = Objects()
+    start = objects.files(scene.start.tree)
+    hidden = objects.files(scene.grader.hidden) if scene.grader and scene.grader.hidden else {}
+    touched = changed(start, objects.files(scene.end))
+    return any(name in hidden or (name in start and _A_TEST.search(name)) for name in touched)

@@ -1,0 +1,119 @@
+"""Responses over WebSocket, where one connection carries call after call."""
+
+import time
+from base64 import b64encode
+from collections.abc import Iterator
+from hashlib import sha1
+
+from wsproto.connection import Connection, ConnectionType
+from wsproto.events import CloseConnection, Event, Message, Ping, TextMessage
+from wsproto.utilities import ACCEPT_GUID
+
+from reheard.proxy.http import Request
+from reheard.proxy.playback import NoReplyError, Playback
+from reheard.traces.call import CallError
+from reheard.traces.capture import WEBSOCKET, Exchange, Side
+from reheard.traces.jsontext import as_object, dumps, loads_or_none
+from reheard.traces.wires.responses import LAST_EVENTS
+
+
+class _Messages:
+    """The whole messages in one direction of a connection."""
+
+    def __init__(self, receiver: ConnectionType) -> None:
+        self.connection = Connection(receiver)
+        self.others: list[Event] = []
+        self._pieces: list[bytes] = []
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        self.others.clear()
+        if self.connection.state.name == "CLOSED":
+            return
+        self.connection.receive_data(data)
+        for event in self.connection.events():
+            if not isinstance(event, Message):
+                self.others.append(event)
+                continue
+            self._pieces.append(
+                event.data.encode() if isinstance(event.data, str) else bytes(event.data)
+            )
+            if event.message_finished:
+                message, self._pieces = b"".join(self._pieces), []
+                yield message
+
+
+class SocketTap:
+    """Makes an exchange of each `response.create` and the events that answer it."""
+
+    def __init__(self, upgrade: Exchange) -> None:
+        self._upgrade = upgrade
+        self.from_tool_side = _Messages(ConnectionType.SERVER)
+        self._from_server_side = _Messages(ConnectionType.CLIENT)
+        self.open: list[Exchange] = []
+
+    def from_tool(self, data: bytes) -> list[Exchange]:
+        """The calls that begin."""
+        messages = self.from_tool_side.feed(data)
+        begun = [
+            Exchange(
+                method=WEBSOCKET,
+                url=self._upgrade.url,
+                started=time.time(),
+                request=Side(self._upgrade.request.headers, [message]),
+                status=200,
+                run_name=self._upgrade.run_name,
+            )
+            for message in messages
+            if as_object(loads_or_none(message)).get("type") == "response.create"
+        ]
+        self.open += begun
+        return begun
+
+    def from_server(self, data: bytes) -> Iterator[Exchange]:
+        """The calls that end."""
+        for message in self._from_server_side.feed(data):
+            if self.open:
+                exchange = self.open[0]
+                exchange.duration = time.time() - exchange.started
+                exchange.response.pieces.append(b"data: %s\n\n" % message.replace(b"\n", b" "))
+                exchange.arrivals.append(exchange.duration)
+                if as_object(loads_or_none(message)).get("type") in (*LAST_EVENTS, "error"):
+                    yield self.open.pop(0)
+
+    def cut(self, fault: CallError | None) -> list[Exchange]:
+        unfinished, self.open = self.open, []
+        for exchange in unfinished:
+            exchange.fault = fault or CallError("broken", "the connection closed")
+        return unfinished
+
+
+def acceptance(request: Request) -> bytes:
+    digest = sha1(request.header("sec-websocket-key").encode() + ACCEPT_GUID, usedforsecurity=False)
+    head = b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
+    return head + b"Sec-WebSocket-Accept: %s\r\n\r\n" % b64encode(digest.digest())
+
+
+def played(tap: SocketTap, playback: Playback, data: bytes) -> tuple[bytes, bool]:
+    """What a recording says to the tool's bytes, and whether the connection is then to close."""
+    side, events, closes = tap.from_tool_side, list[Event](), False
+    for exchange in tap.from_tool(data):
+        exchange.source = "replayed"
+        try:
+            canned = playback.answer(exchange)
+        except NoReplyError as error:
+            refusal = {"type": "error", "status": 403, "error": {"message": f"reheard: {error}"}}
+            events.append(TextMessage(dumps(refusal)))
+            continue
+        if canned is None:  # the tool connects again, and then reaches the real model
+            tap.open.remove(exchange)
+            closes = True
+        else:
+            lines = b"".join(piece for _, piece in canned.pieces).split(b"\n")
+            events += (
+                TextMessage(line[5:].strip().decode()) for line in lines if line[:5] == b"data:"
+            )
+    for other in side.others:
+        if isinstance(other, Ping | CloseConnection):
+            events.append(other.response())
+            closes |= isinstance(other, CloseConnection)
+    return b"".join(map(side.connection.send, events)), closes

@@ -1,0 +1,49 @@
+"""Ollama's own API."""
+
+from msgspec import structs
+
+from reheard.traces.call import Usage
+from reheard.traces.jsontext import Object, as_count, as_object, as_text
+from reheard.traces.messages import Message, Prompt
+from reheard.traces.wires import chat
+from reheard.traces.wires.reader import Reader, ToolCallDraft, error_message
+
+PATH = r"/api/(?:chat|generate)$"
+
+
+def read_request(body: Object, path: str) -> Prompt:
+    prompt = structs.replace(chat.read_request(body, path), stream=body.get("stream") is not False)
+    if "prompt" not in body:
+        return prompt
+    messages = (Message.of("user", as_text(body["prompt"])),)
+    return structs.replace(prompt, system=as_text(body.get("system")), messages=messages)
+
+
+class OllamaReader(Reader):
+    def __init__(self) -> None:
+        super().__init__()
+        self._last: Object = {}
+
+    def read(self, event: Object) -> None:
+        if error := event.get("error"):
+            self.error = error_message(error)
+            return
+        self.note_identity(None, event.get("model"))
+        draft, message = self.choices[0], as_object(event.get("message"))
+        draft.text.append(as_text(message.get("content") or event.get("response")))
+        draft.reasoning.append(as_text(message.get("thinking") or event.get("thinking")))
+        for part in chat.read_message(message | {"role": "assistant"}).parts:
+            if part.type == "tool_call":
+                draft.tool_calls.append(ToolCallDraft(part.id, part.name or "", [part.text]))
+        if event.get("done"):
+            self._last, self.ended = event, True
+            draft.stop_reason = as_text(event.get("done_reason")) or "stop"
+
+    def usage(self) -> Usage | None:
+        if "eval_count" not in self._last and "prompt_eval_count" not in self._last:
+            return None
+        prompt, cached = (
+            as_count(self._last.get(f"prompt_eval_{n}count")) for n in ("", "cached_")
+        )
+        output = as_count(self._last.get("eval_count"))
+        return Usage(input=max(prompt - cached, 0), cache_read=cached, output=output)
