@@ -24,7 +24,7 @@ bench: install
 	$(BIN)/python benchmarks/run.py
 
 install: $(BIN)/python
-	@$(UV) pip install --quiet --python .venv --constraint constraints.txt --editable . --group dev
+	@$(UV) pip install --quiet --compile-bytecode --python .venv --constraint constraints.txt --editable . --group dev
 
 $(BIN)/python: | $(UV)
 	$(UV) venv --quiet .venv

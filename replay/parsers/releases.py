@@ -48,7 +48,17 @@ def _install_into(folder: Path, requirement: str) -> str | None:
     wanted, left_out, excludes = [requirement], list[str](), folder / "left-out.txt"
     while True:
         excludes.write_text("\n".join(left_out))
-        failure = _uv(folder, "pip", "install", "--python", folder, "--excludes", excludes, *wanted)
+        failure = _uv(
+            folder,
+            "pip",
+            "install",
+            "--python",
+            folder,
+            "--excludes",
+            excludes,
+            "--compile-bytecode",
+            *wanted,
+        )
         words = " ".join((failure or "").split())
         yanked = re.search(r"([\w.-]+==[\w.]+) was yanked", words)
         gone = re.search(r"no version of ([\w.-]+)==\S+ and \S+ depends on", words)

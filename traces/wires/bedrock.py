@@ -99,7 +99,8 @@ class BedrockReader(anthropic.AnthropicReader):
             )
             reason = as_text(result.get("completionReason") or result.get("stop_reason")).lower()
             metrics = as_object(event.get("amazon-bedrock-invocationMetrics"))
-            self.ended |= bool(metrics)
+            if event.get("amazon-bedrock-guardrailAction") == "INTERVENED":
+                reason = "guardrail_intervened"
             counts = {
                 "input_tokens": metrics.get("inputTokenCount")
                 or event.get("inputTextTokenCount")
