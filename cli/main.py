@@ -1,5 +1,7 @@
 """The `reheard` command. Each subcommand imports what it needs only when it runs."""
 
+import sys
+from io import TextIOWrapper
 from typing import Any
 
 import click
@@ -13,6 +15,8 @@ class _Group(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         notices.install()
+        if isinstance(sys.stdout, TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # in a locale without Unicode
         try:
             return super().invoke(ctx)
         except BrokenPipeError:

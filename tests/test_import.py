@@ -229,6 +229,12 @@ def test_a_log_that_grew_is_the_same_run_and_one_that_branched_is_not():
     assert [row["calls"] for row in reheard_json("runs")] == [2, 2]
 
 
+def test_a_damaged_line_is_named():
+    write("chat.jsonl", lines(*CHAT[:2]) + '{"role": "user",\n' + lines(CHAT[3]))
+    done = reheard("import", "chat.jsonl")
+    assert ("line 3 is not valid JSON" in done.stderr, "2 calls" in done.stdout) == (True, True)
+
+
 def test_one_bad_file_is_named_and_the_rest_import():
     write("logs/good.traj.json", json.dumps(trajectory()))
     write("logs/torn.traj.json", json.dumps(trajectory())[:-9])

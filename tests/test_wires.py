@@ -105,7 +105,7 @@ def test_chat_tool_calls_are_joined(deltas, expected):
             {"prompt_tokens_details": {"cached_tokens": 60, "cache_write_tokens": 30}},
             (10, 60, 30, 10),
         ),
-        ({"num_cached_tokens": 32}, (68, 32, 0, 10)),
+        ({"num_cached_tokens": "32"}, (68, 32, 0, 10)),
         ({"total_tokens": 150}, (100, 0, 0, 50)),
         ({"total_tokens": 410, "cache_read_input_tokens": 300}, (100, 300, 0, 10)),
         ({"prompt_tokens_details": {"cached_tokens": 161}}, (0, 161, 0, 10)),

@@ -2,12 +2,14 @@
 
 import gzip
 import hashlib
+import logging
 import os
 import re
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,10 +19,13 @@ from reheard.traces.errors import InputError
 from reheard.traces.importers import IMPORTERS
 from reheard.traces.importers.log import Log, LogFile
 from reheard.traces.importers.swebench import Reports
+from reheard.traces.jsontext import loads
 from reheard.traces.redaction import Redactor
 from reheard.traces.run import SUMMARY, TRACE, TRANSCRIPT, Run
 from reheard.traces.summary import Summary
 from reheard.traces.writer import RunWriter
+
+_log = logging.getLogger(__name__)
 
 MAX_LOG_BYTES = 512 * 2**20
 
@@ -68,10 +73,11 @@ class Importer:
         logs = next(filter(None, (read(file) for read in IMPORTERS.values())), None)
         if logs is None:
             if source.path == source.root or _SURELY_A_LOG.search(file.name):
-                broken = file.text.lstrip().startswith(("{", "[")) and not file.lines
-                cause = "is not valid JSON" if broken else "is in no format that reheard imports"
-                raise InputError(f"{source.path} {cause} (it reads {', '.join(IMPORTERS)})")
+                raise InputError(f"{source.path} {_why_unread(file)}")
             return []
+        if damaged := file.damaged_lines:
+            numbers = ", ".join(map(str, damaged[:10]))
+            _log.warning("%s: line %s is not valid JSON and was left out", source.path, numbers)
         try:
             return [one for log in logs if (one := self._store(log, source))]
         except (ValueError, RecursionError) as error:
@@ -105,6 +111,17 @@ class Importer:
         return Imported(Run(run.folder), is_new=len(trace) > len(known))
 
 
+def _why_unread(file: LogFile) -> str:
+    if not file.text.strip():
+        return "is empty"
+    if file.document is None and file.damaged_lines:
+        try:
+            loads(file.text)
+        except ValueError as error:
+            return f"is not valid JSON: {error}"
+    return f"is in no format that reheard imports; it reads {', '.join(IMPORTERS)}"
+
+
 def _read(path: Path) -> LogFile:
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as stream:
@@ -113,7 +130,7 @@ def _read(path: Path) -> LogFile:
         raise InputError(f"cannot read {path}: {error}") from error
     if max(len(data), path.stat().st_size) > MAX_LOG_BYTES:
         raise InputError(f"{path} is over {MAX_LOG_BYTES >> 20} MB, the limit for a log; split it")
-    file = LogFile(path.name, data.decode("utf-8-sig", "replace"))
+    file = LogFile(path.name, TextIOWrapper(BytesIO(data), "utf-8-sig", "replace").read())
     redactor = Redactor()
     redactor.learn_variables(os.environ)
     redactor.learn_fields(file.document)

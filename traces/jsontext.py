@@ -1,6 +1,7 @@
 """JSON as providers and tools really send it: lone surrogates, and any type in any field."""
 
 import json
+import re
 from typing import Any
 
 import orjson
@@ -58,7 +59,9 @@ def as_json_text(value: Any) -> str:
 
 
 def as_number(value: Any) -> float | None:
-    """A count, a price or a time: finite and not negative."""
+    """A count, a price or a time: finite and not negative. Protobuf writes large ones as text."""
+    if isinstance(value, str) and re.fullmatch(r"\d{1,12}(?:\.\d+)?", value, re.ASCII):
+        return float(value)
     return float(value) if type(value) in (int, float) and 0 <= value < _LARGEST_COUNT else None
 
 

@@ -33,7 +33,7 @@ class _Exchange:
 
 
 def read(file: LogFile) -> list[Log]:
-    before, *sessions = _SESSION.split(file.text.replace("\r\n", "\n"))
+    before, *sessions = _SESSION.split(file.text)
     if before.strip() or not sessions:
         return []
     task = None if file.name.startswith(".") else file.name.partition(".md")[0]

@@ -28,10 +28,20 @@ class LogFile:
 
     @cached_property
     def lines(self) -> list[Object]:
-        """The objects of a JSONL file."""
+        """The objects of a JSONL file, or of the same as one list."""
         if self.document is not None:
-            return as_objects([self.document])
-        return as_objects([loads_or_none(line) for line in self.text.split("\n") if "{" in line])
+            return as_objects(self.document) or as_objects([self.document])
+        return as_objects(list(self._parsed_lines.values()))
+
+    @property
+    def damaged_lines(self) -> list[int]:
+        is_jsonl = self.document is None and self.text.lstrip().startswith("{")
+        return [n for n, value in self._parsed_lines.items() if value is None] if is_jsonl else []
+
+    @cached_property
+    def _parsed_lines(self) -> dict[int, Any]:
+        numbered = enumerate(self.text.split("\n"), 1)
+        return {number: loads_or_none(line) for number, line in numbered if line.strip()}
 
 
 @dataclass(frozen=True, kw_only=True)

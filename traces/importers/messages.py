@@ -13,7 +13,7 @@ _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "image")
 
 
 def read(file: LogFile) -> list[Log]:
-    records = as_objects(file.document) or file.lines
+    records = file.lines
     conversations = [record for record in records if _is_chat(record.get("messages"))]
     if not conversations and _is_chat(records):
         conversations = [{"messages": records}]
