@@ -1,28 +1,33 @@
 """Cost tables."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
+from datetime import datetime
 from difflib import get_close_matches
+from typing import Self
 
 import polars as pl
 
 from reheard.analysis.frames import TOKENS, calls_frame, runs_frame
+from reheard.analysis.price_file import OwnPrice
+from reheard.analysis.what_if import WhatIf
 from reheard.traces.errors import InputError
 from reheard.traces.run import Run
 from reheard.traces.text import counted
 
 _RUN_KEYS = ("tool", "task", "run", "result")
-_CALL_KEYS = {
-    "model": pl.col("model"),
-    "provider": pl.col("provider"),
-    "thread": pl.col("thread"),
-    "day": pl.col("started").dt.date(),
-}
+_CALL_KEYS = ("model", "provider", "thread", "day")
+_PROMPT = pl.sum_horizontal("input", "cache_read", "cache_write").sum()
 
 
 def total(column: str) -> pl.Expr:
     """A sum that is null, not zero, when nothing is known."""
     return pl.when(pl.col(column).count() > 0).then(pl.col(column).sum()).alias(column)
+
+
+def _ratio(part: pl.Expr, whole: pl.Expr) -> pl.Expr:
+    return pl.when(whole > 0).then(part / whole)
 
 
 SPEND = [
@@ -52,48 +57,103 @@ class Spend:
 class Bill:
     """The priced calls of some runs."""
 
-    def __init__(self, runs: Sequence[Run]) -> None:
-        self.runs = runs
-        self.calls = calls_frame(runs)
+    def __init__(
+        self,
+        runs: Sequence[Run],
+        prices: Sequence[OwnPrice] = (),
+        what_if: WhatIf | None = None,
+        *,
+        count_reruns: bool = False,
+    ) -> None:
+        """A rerun repeats another run's replies, so by default it counts in no pass rate."""
+        self.runs, self._what_if, self._count_reruns = runs, what_if or WhatIf(), count_reruns
+        self.calls = calls_frame(runs, prices, self._what_if)
+
+    def within(
+        self,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        where: Mapping[str, str] = {},
+    ) -> Self:
+        """Only the calls from `since` to before `until`, and those whose keys have these values."""
+        conditions = [
+            pl.col(key).cast(pl.String).str.to_lowercase() == it.lower()
+            for key, it in where.items()
+        ]
+        conditions += [pl.col("started") >= since] if since else []
+        conditions += [pl.col("started") < until] if until else []
+        narrowed = copy(self)
+        if conditions:
+            narrowed.calls = self.keyed(list(where)).filter(conditions).select(self.calls.columns)
+        return narrowed
 
     def total(self) -> Spend:
         return Spend(*self.calls.select(SPEND).row(0))
 
     def of(self, calls: Iterable[tuple[int, int]]) -> Spend:
         """What was spent on some calls, each named by its run's index and its `seq`."""
-        named = pl.DataFrame(list(calls), {"run_index": pl.UInt32, "seq": pl.Int64}, orient="row")
-        picked = self.calls.join(named, on=["run_index", "seq"], how="semi")
+        picked = self.calls.join(_named(calls), on=["run_index", "seq"], how="semi")
         return Spend(*picked.select(SPEND).row(0))
 
     def each_run(self) -> list[Spend]:
-        spends = {
-            index: Spend(*spend)
-            for index, *spend in self.calls.group_by("run_index").agg(SPEND).iter_rows()
-        }
+        rows = self.calls.group_by("run_index").agg(SPEND).iter_rows()
+        spends = {index: Spend(*spend) for index, *spend in rows}
         return [spends.get(index) or self.of([]) for index in range(len(self.runs))]
 
     def answered_calls(self) -> int:
         return len(self.calls.filter(pl.col("priced_by").ne_missing("not billed")))
 
     def lacks_a_price(self) -> bool:
-        return not self.calls.filter(
-            pl.col("priced_by").is_null(), pl.col("usage").is_not_null()
-        ).is_empty()
-
-    def by(self, keys: Sequence[str]) -> pl.DataFrame:
-        """A row for each group, the dearest first. A key may also be one of the runs' labels."""
-        keys = list(dict.fromkeys(keys))
-        labels = self._labels([key for key in keys if key not in (*_RUN_KEYS, *_CALL_KEYS)])
-        runs = runs_frame(self.runs).select("run_index", *_RUN_KEYS).with_columns(labels)
-        columns = [
-            _CALL_KEYS.get(key, pl.col(key if key in _RUN_KEYS else f"label:{key}")) for key in keys
-        ]
         return (
-            self.calls.join(runs, on="run_index")
-            .group_by([column.alias(key) for column, key in zip(columns, keys, strict=True)])
-            .agg(pl.col("run_index").n_unique().alias("runs"), *SPEND)
+            len(self.calls.filter(pl.col("priced_by").is_null(), pl.col("usage").is_not_null())) > 0
+        )
+
+    def keyed(self, keys: Sequence[str]) -> pl.DataFrame:
+        """The calls, with the facts of their runs and a column for each key that is a label."""
+        labels = self._labels([key for key in keys if key not in (*_RUN_KEYS, *_CALL_KEYS)])
+        runs = (
+            runs_frame(self.runs).select("run_index", *_RUN_KEYS, "is_rerun").with_columns(labels)
+        )
+        calls = self.calls.with_columns(day=pl.col("started").dt.date())
+        return calls.join(runs, on="run_index", maintain_order="left")
+
+    def by(
+        self, keys: Sequence[str], wasted: Iterable[tuple[int, int]] | None = None
+    ) -> pl.DataFrame:
+        """A row for each group, the dearest first. `wasted` names calls as `of` does."""
+        keys = list(dict.fromkeys(keys))
+        counts = pl.col("result").is_not_null() & (~pl.col("is_rerun") | self._count_reruns)
+        run, cost = pl.col("run_index"), pl.col("cost_usd")
+        passes = run.filter(counts & (pl.col("result") == "pass")).n_unique()
+        is_whole = pl.col("priced_by").filter(counts).null_count() == 0
+        measures = {
+            "graded": run.filter(counts).n_unique(),
+            "passes": passes,
+            "cost_per_pass": pl.when(is_whole).then(_ratio(cost.filter(counts).sum(), passes)),
+            "cache_hit_rate": _ratio(pl.col("cache_read").sum(), _PROMPT),
+            "sent_before_rate": _ratio(pl.col("sent_before").sum(), _PROMPT),
+            "first_token_ms": pl.col("first_token_ms").median(),
+        }
+        calls = self.keyed(keys)
+        if wasted is not None:
+            marked = _named(set(wasted)).with_columns(is_wasted=True)
+            calls = calls.join(marked, on=["run_index", "seq"], how="left")
+            spent = cost.filter("is_wasted").sum().round(10)
+            measures["wasted_cost_usd"] = pl.when(cost.count() > 0).then(spent)
+        return (
+            calls.group_by([pl.col(key).alias(f"key:{key}") for key in keys])
+            .agg(run.n_unique().alias("runs"), *SPEND, **measures)
+            .rename({f"key:{key}": key for key in keys})
             .sort("cost_usd", *keys, descending=[True, *[False] * len(keys)], nulls_last=True)
         )
+
+    def per_run(self, key: str) -> pl.DataFrame:
+        """Each run that counts, with its value of `key` as `arm`: that of most of its tokens."""
+        calls = self.keyed([key]).filter(~pl.col("is_rerun") | self._count_reruns)
+        weight = pl.sum_horizontal(TOKENS).sum().over("run_index", key)
+        arm = pl.col(key).cast(pl.String).sort_by("weight").last()
+        grouped = calls.with_columns(weight=weight).group_by("run_index")
+        return grouped.agg(pl.col("task", "result").first(), *SPEND, arm=arm)
 
     def by_run(self) -> pl.DataFrame:
         """A row for each run, the oldest first, whether or not it made a call."""
@@ -108,20 +168,20 @@ class Bill:
 
     def caveats(self) -> list[str]:
         """What the totals leave out or assume."""
-        unpriced = pl.col("priced_by").is_null()
+        unpriced, uncounted = pl.col("priced_by").is_null(), pl.col("usage").is_null()
         kinds = {
-            "Left out, with no usage from the provider: {calls}.": unpriced
-            & pl.col("usage").is_null(),
-            "Left out, with no known price: {calls} to {models}.": unpriced
-            & pl.col("usage").is_not_null(),
-            "List-price equivalents, not money spent, under a flat rate: {calls}.": pl.col(
+            "Left out, with no usage from the provider: {calls}.": unpriced & uncounted,
+            "Left out, with no known price: {calls} to {models}. Add one with --prices.": (
+                unpriced & ~uncounted
+            ),
+            "List-price equivalents, not money spent, at a flat rate: {calls}.": pl.col(
                 "flat_rate"
             ),
             "At the list price of the model's maker, since the host has none: {calls}.": (
-                pl.col("priced_by") == "maker's list"
+                (pl.col("priced_by") == "maker's list") & (self._what_if.as_model is None)
             ),
         }
-        notes = []
+        notes = list(self._what_if.assumptions())
         for note, condition in kinds.items():
             models = self.calls.filter(condition)["model"].fill_null("an unnamed model")
             if len(models):
@@ -132,14 +192,21 @@ class Bill:
     def _labels(self, names: Sequence[str]) -> list[pl.Series]:
         known = {name for run in self.runs for name in run.summary.labels} if names else set()
         for name in names:
-            if name not in known or name in ("runs", *Spend.__slots__):
-                choices = [*_RUN_KEYS, *_CALL_KEYS, *sorted(known - {name})]
+            if name in known and name in (*self.calls.columns, *_MEASURES):
+                raise InputError(f"the label {name} is named like a column; record it as another")
+            if name not in known:
+                choices = [*_RUN_KEYS, *_CALL_KEYS, *sorted(known)]
                 nearest = get_close_matches(name.lower(), choices, 1)
                 advice = f"did you mean {nearest[0]}?" if nearest else f"use {', '.join(choices)}"
-                raise InputError(f"cannot group by {name}; {advice}")
+                raise InputError(f"there is no key {name}; {advice}")
+        labels = ([run.summary.labels.get(name) for run in self.runs] for name in names)
         return [
-            pl.Series(
-                f"label:{name}", [run.summary.labels.get(name) for run in self.runs], pl.String
-            )
-            for name in names
+            pl.Series(name, values, pl.String) for name, values in zip(names, labels, strict=True)
         ]
+
+
+_MEASURES = ("runs", "calls", "graded", "passes", "weight")
+
+
+def _named(calls: Iterable[tuple[int, int]]) -> pl.DataFrame:
+    return pl.DataFrame(list(calls), {"run_index": pl.UInt32, "seq": pl.Int64}, orient="row")

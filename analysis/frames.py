@@ -1,6 +1,6 @@
 """Runs and their calls as Polars frames."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from io import BytesIO
 from itertools import batched
 from typing import Any
@@ -8,8 +8,10 @@ from typing import Any
 import msgspec
 import polars as pl
 
+from reheard.analysis.price_file import OwnPrice
 from reheard.analysis.pricing import with_costs
 from reheard.analysis.schema import schema_of
+from reheard.analysis.what_if import WhatIf
 from reheard.traces.call import CallStats
 from reheard.traces.run import Run
 
@@ -19,7 +21,7 @@ _CALL_SCHEMA = schema_of(CallStats)
 _RUN_SCHEMA: dict[str, Any] = (
     {"run": pl.String, "folder": pl.String, "tool": pl.String, "model": pl.String}
     | {"task": pl.String, "started": pl.Datetime("us", "UTC"), "ended": pl.String}
-    | {"result": pl.String}
+    | {"result": pl.String, "is_rerun": pl.Boolean}
 )
 _BATCH = 20_000
 
@@ -35,10 +37,22 @@ def _run_row(run: Run) -> tuple[object, ...]:
     ended: str | None = "cut short" if it.cut_short else it.ended
     if ended is None and it.source != "imported" and it.started:
         ended = "recording"
-    return it.id, str(run.folder), it.tool, it.model, it.task, it.started, ended, it.result
+    return (
+        it.id,
+        str(run.folder),
+        it.tool,
+        it.model,
+        it.task,
+        it.started,
+        ended,
+        it.result,
+        bool(it.rerun_of),
+    )
 
 
-def calls_frame(runs: Iterable[Run]) -> pl.DataFrame:
+def calls_frame(
+    runs: Sequence[Run], prices: Sequence[OwnPrice] = (), what_if: WhatIf | None = None
+) -> pl.DataFrame:
     """A row for each model call, with its tokens and its `cost_usd`."""
     calls = (
         (index, call)
@@ -47,7 +61,29 @@ def calls_frame(runs: Iterable[Run]) -> pl.DataFrame:
         if call.is_model_call
     )
     frames = [_frame(batch) for batch in batched(calls, _BATCH)] or [_frame(())]
-    return with_costs(pl.concat(frames)).with_columns(pl.col("usage").struct.field(*TOKENS))
+    frame = (what_if or WhatIf()).applied(_beside_parents(pl.concat(frames)), runs)
+    return with_costs(frame, prices).with_columns(pl.col("usage").struct.field(*TOKENS))
+
+
+def _beside_parents(calls: pl.DataFrame) -> pl.DataFrame:
+    """Add `growth` since the parent, and the tokens that were `sent_before`. Where history was
+    edited, that is an upper bound."""
+    prompt = pl.sum_horizontal(pl.col("usage").struct.field(*TOKENS[:3]), ignore_nulls=False)
+    parents = calls.select("run_index", parent="seq", before=prompt)
+    again = pl.min_horizontal(prompt, pl.col("before").fill_null(0))
+    follows = pl.col("follows")
+    sent = (
+        pl.when(follows == "retry").then(prompt).when(follows.is_in(["append", "edit"])).then(again)
+    )
+    joined = calls.join(
+        parents.unique(["run_index", "parent"]),
+        on=["run_index", "parent"],
+        how="left",
+        maintain_order="left",
+    )
+    return joined.with_columns(
+        growth=prompt - pl.col("before"), sent_before=sent.otherwise(0)
+    ).drop("before")
 
 
 def _frame(batch: Sequence[tuple[int, CallStats]]) -> pl.DataFrame:

@@ -1,7 +1,7 @@
 """Dated list prices, from the data of genai-prices, as rows that Polars can join on."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -12,6 +12,7 @@ from typing import Any
 from genai_prices import types
 from genai_prices.data_snapshot import find_provider_by_id, get_snapshot
 
+from reheard.analysis.price_file import OwnPrice
 from reheard.traces.providers import is_known_provider
 
 UNITS = {
@@ -50,8 +51,14 @@ class Offer:
     day: date
 
 
-def rate_rows(offer: Offer) -> Iterator[dict[str, Any]]:
+def rate_rows(offer: Offer, own: Sequence[OwnPrice] = ()) -> Iterator[dict[str, Any]]:
     """Dollars for each unit, by time of day and size of prompt. No rows: the price is unknown."""
+    if price := next((price for price in own if _applies(price, offer)), None):
+        since = datetime.combine(offer.day, time(), UTC)
+        row = {"since": since, "until": since + timedelta(days=1), "above": -1, "up_to": _NO_LIMIT}
+        rates = {unit: Decimal(str(rate)) for unit, rate in price.rates.items()}
+        yield row | {"price_list": "yours"} | _rates(dict.fromkeys(UNITS) | rates, 0)
+        return
     found = _find(offer.provider, offer.url, offer.model.lower())
     if found is None:
         return
@@ -67,10 +74,22 @@ def rate_rows(offer: Offer) -> Iterator[dict[str, Any]]:
         steps = sorted({tier.start for price in tiered for tier in price.tiers})
         for above, up_to in pairwise([-1, *steps, _NO_LIMIT]):
             row = {"since": since, "until": until, "above": above, "up_to": up_to}
-            yield row | {"is_own_list": is_own_list} | _rates(given, up_to)
+            yield (
+                row
+                | {"price_list": "list" if is_own_list else "maker's list"}
+                | _rates(given, up_to)
+            )
 
 
-def _rates(given: dict[str, Decimal | types.TieredPrices | None], prompt: int) -> dict[str, float]:
+def _applies(price: OwnPrice, offer: Offer) -> bool:
+    name = offer.model.lower()
+    is_named = price.model in (name, _DECORATION.sub("", name))
+    return is_named and price.provider in (None, offer.provider) and price.since <= offer.day
+
+
+def _rates(
+    given: Mapping[str, Decimal | types.TieredPrices | None], prompt: int
+) -> dict[str, float]:
     rates: dict[str, float] = {}
     for unit, (name, fallback) in UNITS.items():
         price = given[unit]

@@ -1,10 +1,12 @@
 """Puts dollars on a frame of calls."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 import polars as pl
 
+from reheard.analysis.price_file import OwnPrice
 from reheard.analysis.prices import UNITS, Offer, rate_rows
 
 _OFFER = ["provider", "url", "model", "service_tier", "speed", "day"]
@@ -13,13 +15,13 @@ _CALL_COUNTS = ["input_audio", "output_audio", "output_image", "reasoning", "web
 _TIME = pl.Datetime("us", "UTC")
 _RATES: dict[str, Any] = (
     {"offer": pl.UInt32, "since": _TIME, "until": _TIME, "above": pl.Int64, "up_to": pl.Int64}
-    | {"is_own_list": pl.Boolean}
+    | {"price_list": pl.String}
     | {f"{unit}_rate": pl.Float64 for unit in UNITS}
 )
 _FREE = r"(?i)[-:]free$"
 
 
-def with_costs(calls: pl.DataFrame) -> pl.DataFrame:
+def with_costs(calls: pl.DataFrame, own: Sequence[OwnPrice] = ()) -> pl.DataFrame:
     """Add `cost_usd`, null where it is unknown, and `priced_by`, which says where it came from."""
     calls = calls.with_row_index("row")
     reported = pl.col("usage").struct.field("cost_usd")
@@ -35,10 +37,10 @@ def with_costs(calls: pl.DataFrame) -> pl.DataFrame:
         .then(pl.lit("provider"))
         .when(is_unbilled)
         .then(pl.lit("not billed"))
-        .when(is_free)
+        .when(is_free & pl.col("price_list").ne_missing("yours"))
         .then(pl.lit("free"))
         .when(pl.col("listed").is_not_null())
-        .then(pl.when("is_own_list").then(pl.lit("list")).otherwise(pl.lit("maker's list")))
+        .then("price_list")
     )
     cost = (
         pl.when(pl.col("priced_by").is_in(["replayed", "free"]))
@@ -46,20 +48,20 @@ def with_costs(calls: pl.DataFrame) -> pl.DataFrame:
         .otherwise(pl.coalesce(reported, "listed"))
     )
     return (
-        calls.join(_list_prices(calls), on="row", how="left", maintain_order="left")
+        calls.join(_list_prices(calls, own), on="row", how="left", maintain_order="left")
         .with_columns(priced_by=priced_by)
         .with_columns(cost_usd=cost)
-        .drop("row", "listed", "is_own_list")
+        .drop("row", "listed", "price_list")
     )
 
 
-def _list_prices(calls: pl.DataFrame) -> pl.DataFrame:
+def _list_prices(calls: pl.DataFrame, own: Sequence[OwnPrice]) -> pl.DataFrame:
     passes = _passes(calls)
     offers = passes.select(_OFFER).unique().with_row_index("offer")
     rows = [
         {"offer": index, **rates}
         for index, *terms in offers.iter_rows()
-        for rates in rate_rows(Offer(*terms))
+        for rates in rate_rows(Offer(*terms), own)
     ]
     prompt = pl.sum_horizontal("input", "cache_read", "cache_write")
     counts = {unit: pl.col(unit) for unit in UNITS} | {
@@ -80,7 +82,7 @@ def _list_prices(calls: pl.DataFrame) -> pl.DataFrame:
         .agg(
             # One pass without a price leaves the whole call without one.
             listed=pl.when(pl.len() == pl.col("passes").first()).then(dollars.sum()),
-            is_own_list=pl.col("is_own_list").all(),
+            price_list=pl.col("price_list").first(),
         )
         .collect()
     )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from reheard.analysis.anatomy import SHARES, dissect
 from reheard.analysis.costs import SPEND, Bill
 from reheard.analysis.frames import TOKENS
 from reheard.replay.audit import Finding, findings_in, rounds_of
@@ -23,13 +24,28 @@ def analyze(bill: Bill) -> list[dict[str, object]]:
     kinds = defaultdict(list)
     for finding in findings_in(list(rounds.values())):
         kinds[finding.call.seq].append(finding.kind)
-    follows = {call.seq: call.follows for call in calls}
+    anatomies = {one.call.seq: one for one in dissect(calls)}
     times = "first_token_ms", "duration_ms"
-    columns = "seq", "thread", "round", "model", *TOKENS, "cost_usd", *times, "error"
+    columns = (
+        "seq",
+        "thread",
+        "round",
+        "model",
+        *TOKENS,
+        "cost_usd",
+        *times,
+        "error",
+        "follows",
+        "growth",
+    )
     rows = bill.calls.select(columns).to_dicts()
     for row in rows:
         round = rounds.get(row["seq"])
-        row["follows"] = follows.get(row["seq"])
+        anatomy = anatomies.get(row["seq"])
+        for name in SHARES:
+            row[f"estimated_{name}"] = anatomy and anatomy.tokens(anatomy.characters[name])
+        row["largest_addition"] = anatomy and anatomy.largest_addition
+        row["prefix_break"] = anatomy and anatomy.prefix_break
         row["actions"] = (round.turn.native or round.reading.actions) if round else []
         row["action_error"] = round.failure if round else None
         row["findings"] = kinds[row["seq"]]

@@ -12,7 +12,7 @@ from reheard.cli.cost_views import spent
 from reheard.cli.tables import COST, Column, print_rows
 from reheard.replay.audit import audit
 from reheard.traces.run import Run
-from reheard.traces.text import counted, one_line
+from reheard.traces.text import counted, one_line, tokens
 
 _FIELDS = ["run", "thread", "round", "kind", "dialect", "detail", "model", *TOKENS, "cost_usd"]
 
@@ -34,7 +34,7 @@ def print_audit(runs: Sequence[Run], format: str) -> None:
         Column("detail", "cause"),
         Column("model"),
         Column("calls", "rounds", tables.count, is_number=True),
-        Column("tokens", show=tables.tokens, is_number=True),
+        Column("tokens", show=tokens, is_number=True),
         COST,
     ]
     print_rows(rows, columns, format)

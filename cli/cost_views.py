@@ -1,28 +1,41 @@
 """How bills, runs and rounds look."""
 
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
 import click
 
+from reheard.analysis.anatomy import SHARES
+from reheard.analysis.compare import compare
 from reheard.analysis.costs import Bill, Spend
 from reheard.analysis.rounds import analyze
 from reheard.cli import notices, tables
 from reheard.cli.tables import CALLS, COST, RUNS, TOKENS, UNPRICED, Column, Row, print_rows
-from reheard.traces.text import counted, one_line
+from reheard.replay.audit import audit
+from reheard.traces.text import counted, dollars, markdown_inline, one_line, tokens
 
+_DETAILS = [
+    Column("passes", show=tables.count, is_number=True),
+    Column("cost_per_pass", "a pass", dollars, is_number=True),
+    Column("cache_hit_rate", "hits", "{:.0%}".format, is_number=True),
+    Column("sent_before_rate", "resent", "{:.0%}".format, is_number=True),
+    Column("first_token_ms", "first token", "{:,.0f} ms".format, is_number=True),
+    Column("wasted_cost_usd", "wasted", dollars, is_number=True),
+]
+_MOST_NOTES = 10
 _CURVE_WIDTH = 12
 _ACTION_WIDTH = 26
 
 
 def spent(spend: Spend) -> str:
     """`3.30M tokens, $0.2331`, with whatever is not known said so."""
-    used = "tokens unknown" if spend.tokens is None else f"{tables.tokens(spend.tokens)} tokens"
+    used = "tokens unknown" if spend.tokens is None else f"{tokens(spend.tokens)} tokens"
     if spend.cost_usd is None:
         return f"{used}, cost unknown"
     partial = f" and {counted(spend.unpriced_calls, 'unpriced call')}" * bool(spend.unpriced_calls)
-    return f"{used}, {tables.dollars(spend.cost_usd)}{partial}"
+    return f"{used}, {dollars(spend.cost_usd)}{partial}"
 
 
 def say_caveats(bill: Bill) -> None:
@@ -30,13 +43,42 @@ def say_caveats(bill: Bill) -> None:
         notices.say(caveat)
 
 
-def print_costs(bill: Bill, keys: Sequence[str], format: str) -> None:
-    rows = bill.by(keys).to_dicts()
+def print_costs(bill: Bill, keys: Sequence[str], format: str, *, details: bool = False) -> None:
+    wasted = None
+    if details:
+        audits = enumerate(map(audit, notices.progress(bill.runs, "Auditing")))
+        wasted = [(index, finding.call.seq) for index, found in audits for finding in found]
+    rows = bill.by(keys, wasted).to_dicts()
     keys = list(dict.fromkeys(keys))
     if format in ("table", "markdown") and len(rows) > 1:
         rows.append({keys[0]: "total", "runs": bill.calls["run_index"].n_unique()})
         rows[-1] |= asdict(bill.total())
-    print_rows(rows, [*map(Column, keys), RUNS, CALLS, *TOKENS, COST, UNPRICED], format)
+    print_rows(
+        rows,
+        [*map(Column, keys), RUNS, CALLS, *TOKENS, COST, UNPRICED, *_DETAILS * details],
+        format,
+    )
+
+
+def print_comparisons(bill: Bill, key: str, format: str) -> None:
+    comparisons = compare(bill, key)
+    if format in ("json", "csv"):
+        return print_rows(list(map(asdict, comparisons)), [], format)
+    escape = markdown_inline if format == "markdown" else one_line
+    for one in comparisons:
+        click.echo(tables.styled(escape(f"{one.first} against {one.second}"), bold=True))
+        alone = (one.first, one.only_first), (one.second, one.only_second)
+        lines = [
+            *one.in_words(),
+            *(f"Only {name}: {', '.join(tasks)}" for name, tasks in alone if tasks),
+        ]
+        for line in map(escape, lines):
+            click.echo(
+                textwrap.fill(
+                    line, 80, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False
+                )
+            )
+    return None
 
 
 def print_runs(bill: Bill, format: str) -> None:
@@ -73,7 +115,35 @@ def print_analysis(bill: Bill, format: str) -> None:
     columns = [Column("round", is_number=True), Column("curve", "tokens"), *TOKENS, COST]
     print_rows(shown, [*columns, Column("action")], format)
     click.echo("\n░ cached  ▒ fresh  █ output")
+    escape = markdown_inline if format == "markdown" else one_line
+    for title, notes in _where_it_went(rows):
+        if notes:
+            click.echo(f"\n{title}")
+            click.echo("\n".join(f"- {escape(note)}" for note in notes[:_MOST_NOTES]))
+            click.echo(
+                f"- and {len(notes) - _MOST_NOTES} more\n" * (len(notes) > _MOST_NOTES), nl=False
+            )
     return None
+
+
+def _where_it_went(rows: Sequence[Row]) -> Iterator[tuple[str, list[str]]]:
+    sums = {name: sum(row[f"estimated_{name}"] or 0 for row in rows) for name in SHARES}
+    whole = sum(sums.values())
+    shares = [
+        f"{name.replace('_', ' ')}: {n / whole:.0%}, about {tokens(n)}"
+        for name, n in sums.items()
+        if n
+    ]
+    yield "Where the input went, estimated by characters:", shares
+    jumps = sorted(
+        (row for row in rows if (row["growth"] or 0) > 0), key=lambda row: -row["growth"]
+    )
+    yield (
+        "The largest jumps:",
+        [f"round {r['round']}, +{tokens(r['growth'])}, {r['largest_addition']}" for r in jumps[:3]],
+    )
+    breaks = [f"round {row['round']}, {row['prefix_break']}" for row in rows if row["prefix_break"]]
+    yield "Where the cached prefix broke:", breaks
 
 
 def _segments(row: Row) -> list[int]:

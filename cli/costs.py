@@ -1,14 +1,20 @@
 """`runs`, `analyze` and `cost`."""
 
+from typing import TYPE_CHECKING, Any
+
 import click
 
 from reheard.cli import options
 
+if TYPE_CHECKING:
+    from reheard.analysis.price_file import OwnPrice
+
 
 @click.command()
 @options.run_names(required=False)
+@options.prices
 @options.output_format
-def runs(names: tuple[str, ...], format: str) -> None:
+def runs(names: tuple[str, ...], prices: "list[OwnPrice]", format: str) -> None:
     """List runs, the oldest first.
 
     RUN is a run's folder, a folder of runs, a run id or its start, or `last`. With none, every run
@@ -23,15 +29,16 @@ def runs(names: tuple[str, ...], format: str) -> None:
     from reheard.traces.store import find_runs
 
     found = find_runs(*names)
-    cost_views.print_runs(Bill(found), format)
+    cost_views.print_runs(Bill(found, prices), format)
     if not found:
         notices.say("no run is recorded yet; try: reheard record -- YOUR-TOOL")
 
 
 @click.command()
 @click.argument("name", metavar="RUN")
+@options.prices
 @options.output_format
-def analyze(name: str, format: str) -> None:
+def analyze(name: str, prices: "list[OwnPrice]", format: str) -> None:
     """Show one run round by round: tokens, actions and errors.
 
     \b
@@ -41,7 +48,7 @@ def analyze(name: str, format: str) -> None:
     from reheard.cli import cost_views
     from reheard.traces.store import open_run
 
-    bill = Bill([open_run(name)])
+    bill = Bill([open_run(name)], prices)
     cost_views.print_analysis(bill, format)
     cost_views.say_caveats(bill)
 
@@ -56,8 +63,31 @@ def analyze(name: str, format: str) -> None:
     help="Any of tool, model, task, run, result, provider, thread, day, or a label's name.  "
     "[default: tool,model]",
 )
+@click.option(
+    "--details", is_flag=True, help="Add passes, cache rates, latency and wasted dollars."
+)
+@click.option(
+    "--compare", metavar="KEY", help="Pair the runs by task, and compare this key's values."
+)
+@click.option(
+    "--since", callback=options.moment, metavar="TIME", help="Such as 2026-03-31 (UTC) or 7d."
+)
+@click.option("--until", callback=options.moment, metavar="TIME")
+@click.option(
+    "--where", multiple=True, callback=options.pairs, metavar="KEY=VALUE", help="Only such calls."
+)
+@click.option("--reruns", is_flag=True, help="Count reruns in pass rates and comparisons.")
+@click.option("--as-model", metavar="NAME", help="What if: at this model's prices.")
+@click.option("--perfect-cache", is_flag=True, help="What if: all that was sent before was cached.")
+@click.option(
+    "--keep-outputs",
+    type=click.IntRange(0),
+    metavar="N",
+    help="What if: prompts held only the last N tool outputs.",
+)
+@options.prices
 @options.output_format
-def cost(names: tuple[str, ...], by: list[str], format: str) -> None:
+def cost(names: tuple[str, ...], by: list[str], format: str, **given: Any) -> None:
     """Add up tokens and dollars, at the prices of each call's day.
 
     With no RUN, of every run in the store.
@@ -65,11 +95,18 @@ def cost(names: tuple[str, ...], by: list[str], format: str) -> None:
     \b
       reheard cost last
       reheard cost runs/ --by model,task --format json
+      reheard cost runs/ --compare tool
     """
     from reheard.analysis.costs import Bill
+    from reheard.analysis.what_if import WhatIf
     from reheard.cli import cost_views
     from reheard.traces.store import find_runs
 
-    bill = Bill(find_runs(*names))
-    cost_views.print_costs(bill, by or ["tool", "model"], format)
+    what_if = options.build(WhatIf, given)
+    bill = Bill(find_runs(*names), given["prices"], what_if, count_reruns=given["reruns"])
+    bill = bill.within(given["since"], given["until"], given["where"])
+    if given["compare"]:
+        cost_views.print_comparisons(bill, given["compare"], format)
+    else:
+        cost_views.print_costs(bill, by or ["tool", "model"], format, details=given["details"])
     cost_views.say_caveats(bill)

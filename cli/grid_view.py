@@ -11,7 +11,7 @@ from reheard.cli import notices, tables
 from reheard.cli.cost_views import say_caveats
 from reheard.cli.tables import COST, Column, Row, print_rows
 from reheard.lab.grid import Played
-from reheard.traces.text import counted, one_line
+from reheard.traces.text import counted, one_line, tokens
 
 
 def print_grid(cells: Sequence[Played], format: str) -> None:
@@ -44,7 +44,7 @@ def print_grid(cells: Sequence[Played], format: str) -> None:
         Column("model"),
         Column("result", show=str.upper),
         Column("calls", "requests", tables.count, is_number=True),
-        Column("tokens", show=tables.tokens, is_number=True),
+        Column("tokens", show=tokens, is_number=True),
         COST,
         Column("edited_tests", "", lambda edited: "edited the tests" * edited, optional=True),
     ]

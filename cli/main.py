@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from reheard.cli import agent, audit, costs, demo, grid, importing, notices, record, replay
+from reheard.cli import agent, audit, costs, demo, grid, importing, notices, record, replay, reports
 
 
 class _Group(click.Group):
@@ -57,6 +57,8 @@ for command in (
     grid.grid,
     grid.tasks,
     costs.cost,
+    reports.report,
+    reports.export,
     agent.agent,
 ):
     main.add_command(command)

@@ -3,12 +3,14 @@
 import os
 import re
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 if TYPE_CHECKING:
+    from reheard.analysis.price_file import OwnPrice
     from reheard.sandbox.task import Task
 
 type Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -46,6 +48,38 @@ def _task(ctx: click.Context, param: click.Parameter, path: Path | None) -> "Tas
     from reheard.sandbox.task import load_task
 
     return load_task(path)
+
+
+def _prices(ctx: click.Context, param: click.Parameter, path: Path | None) -> "list[OwnPrice]":
+    if path is None:
+        return []
+    from reheard.analysis.price_file import load_prices
+
+    return load_prices(path)
+
+
+prices = click.option(
+    "--prices",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    envvar="REHEARD_PRICES",
+    callback=_prices,
+    metavar="FILE",
+    help="Prices of your own, as TOML or CSV.",
+)
+
+
+def moment(ctx: click.Context, param: click.Parameter, value: str | None) -> datetime | None:
+    """A day given to --until counts whole."""
+    if value is None:
+        return None
+    if ago := re.fullmatch(r"(\d{1,5})([dh])", value.lower()):
+        return datetime.now(UTC) - timedelta(hours=int(ago[1]) * (24 if ago[2] == "d" else 1))
+    try:
+        given = datetime.fromisoformat(value.replace("/", "-"))
+    except ValueError as error:
+        raise click.BadParameter("write it as 2026-03-31, 2026-03-31T14:00 or 7d") from error
+    given += timedelta(days=param.name == "until" and len(value) <= len("2026-03-31"))
+    return given.astimezone(UTC) if given.tzinfo else given.replace(tzinfo=UTC)
 
 
 def _absolute(ctx: click.Context, param: click.Parameter, paths: tuple[Path, ...]) -> list[Path]:

@@ -17,7 +17,7 @@ from reheard.replay.diff import CHANGES, Comparison, Difference, Replayed
 from reheard.replay.parsers.base import Parsed
 from reheard.replay.turns import Turn
 from reheard.traces.call import CallReply
-from reheard.traces.text import counted, markdown_inline, one_line, printable
+from reheard.traces.text import counted, dollars, markdown_inline, one_line, printable
 
 _SHOWN_IN_FULL = 10
 _RUNS_NAMED = 5
@@ -92,7 +92,7 @@ class ReplayView:
             line = f"Spent on wasted rounds: {spent(self._wasted)}"
             whole = self._spent.cost_usd
             if whole and self._wasted.cost_usd is not None:
-                line += f" ({self._wasted.cost_usd / whole:.0%} of {tables.dollars(whole)})"
+                line += f" ({self._wasted.cost_usd / whole:.0%} of {dollars(whole)})"
             yield line
         if self._outcomes:
             yield outcome_view.grid_line([outcome for _, outcome in self._outcomes])

@@ -14,7 +14,7 @@ import msgspec
 from rich.cells import cell_len, set_cell_size
 
 from reheard.traces.jsontext import dumps
-from reheard.traces.text import markdown_inline, one_line, printable
+from reheard.traces.text import dollars, markdown_inline, one_line, printable, tokens
 
 type Row = Mapping[str, Any]
 
@@ -35,16 +35,6 @@ class Column:
 
 def count(number: int) -> str:
     return f"{number:,}"
-
-
-def tokens(number: int) -> str:
-    if number < 100_000:
-        return f"{number:,}"
-    return f"{number / 1e3:.0f}k" if number < 999_500 else f"{number / 1e6:,.2f}M"
-
-
-def dollars(amount: float) -> str:
-    return "<$0.0001" if 0 < amount < 0.00005 else f"${amount:,.{4 if amount < 100 else 2}f}"
 
 
 def local_time(moment: datetime) -> str:

@@ -99,12 +99,7 @@ class Round:
 
 
 def rounds_of(calls: Sequence[Call]) -> list[Round]:
-    answers: dict[int | None, Sequence[Message]] = {}
-    for call in calls:
-        if call.follows is not None:
-            replied = [i for i, message in enumerate(call.messages) if message.role == "assistant"]
-            edited = sum(splice.added for splice in call.splices)
-            answers[call.parent] = call.messages[replied[-1] + 1 if replied else edited :]
+    answers = {call.parent: call.latest_messages() for call in calls if call.follows}
     return [Round(turn, turn.read(), answers.get(turn.call.seq)) for turn in turns_of(calls)]
 
 

@@ -11,8 +11,9 @@ from urllib.parse import urlsplit
 import genai_prices
 import httpx
 import pytest
+from genai_prices.data_snapshot import get_snapshot
 from provider import response, streamed
-from support import JUNE_2025, PROJECT, exchange, make_run, reheard, reheard_json, serving
+from support import PROJECT, exchange, make_run, reheard, reheard_json, serving
 from test_bridge import Clients
 
 from reheard.analysis import Bill
@@ -109,21 +110,48 @@ def test_every_reply_reads_alike_in_each_wires_sdk_once_translated(exchanges, pr
                     ), (row["id"], wire)
 
 
-def test_no_real_model_loses_its_price_to_the_check_for_similar_names(exchanges):
-    rows = [row for row in exchanges if row["status"] == 200]
-    run = make_run(
-        "run",
-        [
-            exchange(
-                *bodies_of(r),
-                r["url"],
-                started=JUNE_2025,
-            )
-            for r in rows
-        ],
-    )
+@pytest.fixture
+def priced_calls(exchanges):
+    answered = [exchange(*bodies_of(row), row["url"]) for row in exchanges if row["status"] == 200]
+    return Bill([make_run("run", answered)]).calls.to_dicts()
+
+
+def test_dollars_equal_those_of_genai_prices(priced_calls):
+    ours, theirs = {}, {}
+    for call in priced_calls:
+        usage = call["usage"]
+        if not usage or call["priced_by"] != "list" or usage["passes"]:
+            continue
+        if usage["service_tier"] not in (None, "default", "standard") or usage["speed"] == "fast":
+            continue
+        is_listed = call["provider"] in {provider.id for provider in get_snapshot().providers}
+        host = {"provider_id": call["provider"]} if is_listed else {"provider_api_url": call["url"]}
+        counts = genai_prices.Usage(
+            input_tokens=usage["input"] + usage["cache_read"] + usage["cache_write"],
+            cache_read_tokens=usage["cache_read"],
+            cache_write_tokens=usage["cache_write"],
+            cache_write_1h_tokens=usage["cache_write_1h"],
+            input_audio_tokens=usage["input_audio"],
+            output_tokens=usage["output"],
+            output_audio_tokens=usage["output_audio"],
+            output_image_tokens=usage["output_image"],
+            web_searches=usage["web_searches"],
+        )
+        price = genai_prices.calc_price(
+            counts,
+            call["model"],
+            **host,
+            genai_request_timestamp=call["started"],
+        )
+        key = call["seq"], call["model"]
+        ours[key], theirs[key] = call["cost_usd"], float(price.total_price)
+    assert len(ours) > 400
+    assert ours == pytest.approx(theirs)
+
+
+def test_no_real_model_loses_its_price_to_the_check_for_similar_names(priced_calls):
     unpriced = set()
-    for call in Bill([run]).calls.iter_rows(named=True):
+    for call in priced_calls:
         if (
             call["usage"]
             and call["priced_by"] is None

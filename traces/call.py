@@ -131,6 +131,10 @@ class CallStats(Struct, frozen=True, kw_only=True):
     thread: int | None = None
     """None, like `round`, for traffic that no wire understands."""
     round: int | None = None
+    parent: int | None = None
+    """The `seq` of the call that this one goes on from."""
+    follows: Follows | None = None
+    """None: the call opens a thread."""
     wire: str | None = None
     provider: str | None = None
     model: str | None = None
@@ -160,8 +164,6 @@ class CallReply(CallStats, frozen=True, kw_only=True):
     """What a parser needs of a call."""
 
     reply: Reply | None = None
-    parent: int | None = None
-    """The `seq` of the call that this one goes on from."""
     tools: tuple[Tool, ...] | None = None
     """None: as in the parent."""
 
@@ -175,8 +177,6 @@ class CallReply(CallStats, frozen=True, kw_only=True):
 class Call(CallReply, frozen=True, kw_only=True):
     """One request and its reply. `Run.prompt` rebuilds the whole conversation that was sent."""
 
-    follows: Follows | None = None
-    """None: the call opens a thread."""
     kept: int = 0
     """How many of the parent's messages were sent again."""
     splices: tuple[Splice, ...] = ()
@@ -190,3 +190,8 @@ class Call(CallReply, frozen=True, kw_only=True):
     """None, like `response`, where an imported log did not hold it."""
     response: Payload | None = None
     bridged: Bridged | None = None
+
+    def latest_messages(self) -> tuple[Message, ...]:
+        """What the tool has added since the model last spoke."""
+        spoke = [index for index, one in enumerate(self.messages) if one.role == "assistant"]
+        return self.messages[spoke[-1] + 1 if spoke else sum(s.added for s in self.splices) :]

@@ -1,10 +1,10 @@
 """A conversation stored as its difference from the parent's, and put together again."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 
 from reheard.traces.call import Call, Splice
-from reheard.traces.messages import Message
+from reheard.traces.messages import Message, Prompt
 
 
 def difference(old: Sequence[int], new: Sequence[int]) -> tuple[tuple[Splice, ...], list[int]]:
@@ -21,7 +21,26 @@ def difference(old: Sequence[int], new: Sequence[int]) -> tuple[tuple[Splice, ..
     return tuple(splices), stored
 
 
-def rebuild(parent: Sequence[Message], call: Call) -> tuple[Message, ...]:
+def prompts_of(calls: Iterable[Call]) -> Iterator[tuple[Call, Prompt | None, Prompt]]:
+    """Each call with its parent's prompt and its own. One whose parent is lost is left out."""
+    prompts: dict[int | None, Prompt] = {}
+    for call in calls:
+        before = prompts.get(call.parent)
+        if call.thread is not None and (before or call.parent is None):
+            prompts[call.seq] = extended(before or Prompt(), call)
+            yield call, before, prompts[call.seq]
+
+
+def extended(parent: Prompt, call: Call) -> Prompt:
+    return Prompt(
+        model=call.requested_model,
+        system=parent.system if call.system is None else call.system,
+        tools=parent.tools if call.tools is None else call.tools,
+        messages=_messages(parent.messages, call),
+    )
+
+
+def _messages(parent: Sequence[Message], call: Call) -> tuple[Message, ...]:
     messages: list[Message] = []
     position = used = 0
     for splice in call.splices:

@@ -6,7 +6,7 @@ import logging
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
@@ -14,7 +14,7 @@ import msgspec
 
 from reheard.traces.call import FORMAT_VERSION, Call, CallStats
 from reheard.traces.errors import TraceError
-from reheard.traces.history import rebuild
+from reheard.traces.history import extended
 from reheard.traces.jsontext import as_count, as_object, dumps, loads_or_none
 from reheard.traces.messages import Prompt
 from reheard.traces.summary import Summary, with_totals
@@ -92,15 +92,7 @@ class Run:
         chain = [call]
         while (parent := chain[-1].parent) is not None:
             chain.append(self._earlier(parent, than=chain[-1]))
-        prompt = Prompt()
-        for link in reversed(chain):
-            prompt = Prompt(
-                model=link.requested_model,
-                system=prompt.system if link.system is None else link.system,
-                tools=prompt.tools if link.tools is None else link.tools,
-                messages=rebuild(prompt.messages, link),
-            )
-        return prompt
+        return reduce(extended, reversed(chain), Prompt())
 
     def request_body(self, call: Call) -> bytes | None:
         """The body after content-decoding, exact except for redactions. None if not in the log."""

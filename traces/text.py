@@ -41,3 +41,13 @@ def seconds_in(duration: str) -> float:
     if not any(amounts):
         raise ValueError(f"{duration!r} is no length of time; write it as 90s, 14m or 1h30m")
     return amounts[0] * 3600 + amounts[1] * 60 + amounts[2]
+
+
+def tokens(number: float) -> str:
+    if number < 100_000:
+        return f"{number:,.0f}"
+    return f"{number / 1e3:.0f}k" if number < 999_500 else f"{number / 1e6:,.2f}M"
+
+
+def dollars(amount: float) -> str:
+    return "<$0.0001" if 0 < amount < 0.00005 else f"${amount:,.{4 if amount < 100 else 2}f}"

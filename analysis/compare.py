@@ -1,0 +1,120 @@
+"""Two ways of doing the same tasks, paired task by task."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import combinations
+from math import sqrt
+from statistics import NormalDist
+
+import polars as pl
+
+from reheard.analysis.costs import Bill
+from reheard.analysis.frames import TOKENS
+from reheard.traces.errors import InputError
+from reheard.traces.text import dollars, tokens
+
+FEWEST_TASKS = 6
+"""With fewer, even winning every one could be chance, at the 5% level."""
+
+_Z = NormalDist().inv_cdf(0.975)
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    """The first less the second, as a mean over tasks, with its 95% interval."""
+
+    tasks: int
+    mean: float | None
+    low: float | None = None
+    high: float | None = None
+
+    def in_words(self, show: Callable[[float], str]) -> str:
+        if self.mean is None:
+            return "unknown."
+        if self.low is None or self.high is None:
+            return f"{show(self.mean)}, but there are too few tasks to tell."
+        verdict = "could be chance" if self.low <= 0 <= self.high else "is unlikely to be chance"
+        return f"{show(self.mean)} (95%: {show(self.low)} to {show(self.high)}), which {verdict}."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    first: str
+    second: str
+    tasks: int
+    wins: int
+    losses: int
+    ties: int
+    only_first: list[str]
+    """The tasks that the first passed at least once, and the second never."""
+    only_second: list[str]
+    median_tokens: tuple[float | None, float | None]
+    pass_rate: Difference
+    cost_usd: Difference
+
+    def in_words(self) -> Iterator[str]:
+        yield f"{self.tasks} shared tasks: {self.wins} won, {self.losses} lost, {self.ties} tied."
+        yield f"Pass rate: {self.pass_rate.in_words(lambda rate: f'{rate * 100:+.0f} points')}"
+        yield f"Cost a task: {self.cost_usd.in_words(lambda d: '+-'[d < 0] + dollars(abs(d)))}"
+        first, second = ("unknown" if n is None else tokens(n) for n in self.median_tokens)
+        yield f"Median tokens a task: {first} against {second}."
+
+
+def compare(bill: Bill, key: str) -> list[Comparison]:
+    """Every pair of the key's values. Repeats of a task are averaged first."""
+    known = bill.per_run(key).drop_nulls(["arm", "task"])
+    arms = known.group_by("arm", "task").agg(
+        passed=(pl.col("result") == "pass").mean(),
+        cost=pl.when(pl.col("unpriced_calls") == 0).then("cost_usd").mean(),
+        tokens=pl.when(pl.col("input").is_not_null()).then(pl.sum_horizontal(TOKENS)).median(),
+    )
+    if arms["arm"].n_unique() < 2:
+        raise InputError(f"comparing needs runs of named tasks under two values of {key}")
+    return list(_pairs(arms))
+
+
+def _pairs(arms: pl.DataFrame) -> Iterator[Comparison]:
+    for first, second in combinations(arms["arm"].unique().sort(), 2):
+        one, other = (arms.filter(arm=arm) for arm in (first, second))
+        both = one.join(other, on="task", suffix="_2").sort("task")
+        passes = (both["passed"] - both["passed_2"]).drop_nulls()
+        medians = both.select(pl.col("tokens", "tokens_2").median()).row(0)
+        yield Comparison(
+            first=first,
+            second=second,
+            tasks=len(both),
+            wins=int((passes > 0).sum()),
+            losses=int((passes < 0).sum()),
+            ties=int((passes == 0).sum()),
+            only_first=both.filter(pl.col("passed") > 0, passed_2=0)["task"].to_list(),
+            only_second=both.filter(pl.col("passed_2") > 0, passed=0)["task"].to_list(),
+            median_tokens=(medians[0], medians[1]),
+            pass_rate=_of_rates(passes.to_list()),
+            cost_usd=_of_amounts((both["cost"] - both["cost_2"]).drop_nulls().to_list()),
+        )
+
+
+def _of_rates(differences: list[float]) -> Difference:
+    """Agresti and Min's interval for paired proportions, which stays wide when all are ties."""
+    tasks, total = len(differences), sum(differences)
+    if tasks < FEWEST_TASKS:
+        return Difference(tasks, total / tasks if tasks else None)
+    padded = tasks + 2
+    error = sqrt(sum(d * d for d in differences) + 1 - total**2 / padded) / padded
+    centre = total / padded
+    return Difference(
+        tasks, total / tasks, max(centre - _Z * error, -1), min(centre + _Z * error, 1)
+    )
+
+
+def _of_amounts(differences: list[float]) -> Difference:
+    """Student's interval, with the quantile from its Cornish-Fisher series."""
+    tasks = len(differences)
+    mean = sum(differences) / tasks if tasks else None
+    if mean is None or tasks < FEWEST_TASKS:
+        return Difference(tasks, mean)
+    free = tasks - 1
+    t = _Z + (_Z**3 + _Z) / (4 * free) + (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / (96 * free**2)
+    t += (3 * _Z**7 + 19 * _Z**5 + 17 * _Z**3 - 15 * _Z) / (384 * free**3)
+    error = sqrt(sum((d - mean) ** 2 for d in differences) / free / tasks)
+    return Difference(tasks, mean, mean - t * error, mean + t * error)

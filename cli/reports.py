@@ -1,0 +1,81 @@
+"""`report` and `export`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from reheard.cli import notices, options
+
+if TYPE_CHECKING:
+    from reheard.analysis.price_file import OwnPrice
+
+_OUTPUT = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command()
+@options.run_names(required=True)
+@click.option(
+    "-o", "--output", type=_OUTPUT, default="report.html", show_default=True, metavar="FILE"
+)
+@click.option("--parser", metavar="SPEC", help="Also show the rounds that this parser changes.")
+@click.option("--baseline", metavar="SPEC", help="As for replay.")
+@options.python
+@options.prices
+def report(
+    names: tuple[str, ...],
+    output: Path,
+    parser: str | None,
+    baseline: str | None,
+    python: str | None,
+    prices: "list[OwnPrice]",
+) -> None:
+    """Write one HTML page to read and share. It works offline.
+
+    \b
+      reheard report runs/ -o report.html
+    """
+    from reheard.analysis.costs import Bill
+    from reheard.analysis.report import render
+    from reheard.replay.audit import audit
+    from reheard.replay.diff import Comparison
+    from reheard.replay.parsers.specs import Loader
+    from reheard.traces.store import find_runs
+
+    runs, replays = find_runs(*names), []
+    if parser or baseline:
+        with Loader(python).open_pair(parser or "builtin", baseline) as parsers:
+            comparison = Comparison(*parsers)
+            replays = [comparison.replay(run) for run in notices.progress(runs, "Replaying")]
+            comparison.check()
+    found = [audit(run) for run in notices.progress(runs, "Auditing")]
+    output.write_text(render(Bill(runs, prices), found, replays), encoding="utf-8")
+    notices.say(f"wrote {output}")
+
+
+@click.command()
+@click.argument("name", metavar="RUN")
+@click.option(
+    "--to",
+    "format",
+    required=True,
+    type=click.Choice(["atif", "har", "otlp", "parquet"], case_sensitive=False),
+)
+@click.option("-o", "--output", type=_OUTPUT, metavar="FILE", help="[default: stdout]")
+@options.prices
+def export(name: str, format: str, output: Path | None, prices: "list[OwnPrice]") -> None:
+    """Write a run in another tool's format.
+
+    \b
+      reheard export last --to atif
+      reheard export runs/ --to parquet -o calls.parquet
+    """
+    from reheard.analysis import exports
+    from reheard.analysis.costs import Bill
+    from reheard.traces.store import find_runs
+
+    if format == "parquet" and output is None and sys.stdout.isatty():
+        raise click.UsageError("Parquet is binary; name a file with -o")
+    data = exports.export(Bill(find_runs(name), prices), format)
+    (output.write_bytes if output else sys.stdout.buffer.write)(data)
