@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import combinations
 from math import sqrt
 from statistics import NormalDist
 
@@ -61,22 +60,22 @@ class Comparison:
 
 
 def compare(bill: Bill, key: str) -> list[Comparison]:
-    """Every pair of the key's values. Repeats of a task are averaged first."""
+    """Each pair of the key's values that share a task. Repeats of a task are averaged first."""
     known = bill.per_run(key).drop_nulls(["arm", "task"])
     arms = known.group_by("arm", "task").agg(
         passed=(pl.col("result") == "pass").mean(),
         cost=pl.when(pl.col("unpriced_calls") == 0).then("cost_usd").mean(),
         tokens=pl.when(pl.col("input").is_not_null()).then(pl.sum_horizontal(TOKENS)).median(),
     )
-    if arms["arm"].n_unique() < 2:
-        raise InputError(f"comparing needs runs of named tasks under two values of {key}")
-    return list(_pairs(arms))
+    if not (comparisons := list(_pairs(arms))):
+        raise InputError(f"comparing needs runs of the same task under two values of {key}")
+    return comparisons
 
 
 def _pairs(arms: pl.DataFrame) -> Iterator[Comparison]:
-    for first, second in combinations(arms["arm"].unique().sort(), 2):
-        one, other = (arms.filter(arm=arm) for arm in (first, second))
-        both = one.join(other, on="task", suffix="_2").sort("task")
+    pairs = arms.join(arms, on="task", suffix="_2").filter(pl.col("arm") < pl.col("arm_2"))
+    ordered = pairs.sort("arm", "arm_2", "task")
+    for (first, second), both in ordered.group_by("arm", "arm_2", maintain_order=True):
         passes = (both["passed"] - both["passed_2"]).drop_nulls()
         medians = both.select(pl.col("tokens", "tokens_2").median()).row(0)
         yield Comparison(

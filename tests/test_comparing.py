@@ -50,6 +50,7 @@ def test_too_few_tasks_are_said_to_be_too_few():
     contest(a="+++", b="---")
     assert "too few tasks" in " ".join(reheard("cost", "runs", "--compare", "tool").stdout.split())
     assert "two values of model" in refusal("cost", "runs", "--compare", "model")
+    assert "the same task" in refusal("cost", "runs", "--compare", "task")
 
 
 def test_a_pass_costs_the_failures_too_and_reruns_do_not_count():
