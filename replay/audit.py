@@ -8,6 +8,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from reheard.replay.actions import ToolUse
@@ -56,7 +57,7 @@ class Finding:
     detail: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Round:
     """A reply, and what the tool said to it."""
 
@@ -65,9 +66,14 @@ class Round:
     answer: Sequence[Message] | None
     """None: the tool never came back."""
 
-    @property
+    @cached_property
     def feedback(self) -> str:
         return "\n".join(message.text for message in self.answer or ()).strip()
+
+    @cached_property
+    def wording(self) -> str:
+        """The feedback, less what differs between two uses of one message."""
+        return re.sub("[0-9][0-9]*", "0", self.feedback[:2000])  # spelt so for the prefix scan
 
     @property
     def failure(self) -> str | None:
@@ -92,7 +98,7 @@ class Round:
         """Whether it is written in the way that any harness of fences accepts."""
         return self.form == _REGULAR
 
-    @property
+    @cached_property
     def attempt(self) -> str:
         native = [f"{call.name} {call.arguments}" for call in self.turn.reply.tool_calls]
         return "\n".join(native or map(str, self.reading.actions)) or self.turn.reply.text
@@ -130,7 +136,7 @@ def _in_thread(rounds: Sequence[Round], *, is_main: bool) -> Iterator[Finding]:
             yield Finding(call, fault[0], dialect, fault[1])
         elif is_main and round is rounds[-1] and _stalls(round):
             yield Finding(call, "stall", None, "the run ended on a promise")
-        exchange = round.attempt, _wording(round.feedback)
+        exchange = round.attempt, round.wording
         if exchange == previous and (fault or round.failure):
             yield Finding(call, "loop", dialect, "the same failed round again")
         previous = exchange
@@ -167,13 +173,13 @@ class _Habits:
         answered = [round for round in rounds if round.feedback and not round.turn.reply.tool_calls]
         regular = [round for round in answered if round.is_regular]
         # What it says to a reply with no action at all is what it says when it finds none.
-        idle = (round.feedback for round in answered if not round.reading.actions)
-        self._nudges = {_wording(text) for text in idle if not _FROM_A_PROGRAM.search(text)}
-        self._after_regular = {_wording(round.feedback) for round in regular}
+        idle = (round for round in answered if not round.reading.actions)
+        self._nudges = {r.wording for r in idle if not _FROM_A_PROGRAM.search(r.feedback)}
+        self._after_regular = {round.wording for round in regular}
         self._attempts: defaultdict[str, set[str]] = defaultdict(set)
         for round in answered:
-            self._attempts[_wording(round.feedback)].add(round.attempt)
-        results = [round.feedback for round in regular if not self._is_complaint(round.feedback)]
+            self._attempts[round.wording].add(round.attempt)
+        results = [round.feedback for round in regular if not self._is_complaint(round)]
         openings = Counter(map(_opening, results))
         # Most harnesses wrap each result in one template. Some send the output bare.
         wrapped = {opening for opening, n in openings.items() if n >= 2 or _is_label(opening)}
@@ -189,8 +195,7 @@ class _Habits:
         return is_odd and round.form not in self._accepted
 
     def _rejects(self, round: Round) -> bool:
-        feedback = round.feedback
-        wording = _wording(feedback)
+        feedback, wording = round.feedback, round.wording
         if not feedback:
             return False
         if wording in self._nudges:
@@ -206,12 +211,8 @@ class _Habits:
         is_canned = len(self._attempts[wording]) > 1 and _is_prose(feedback)
         return bool(self._templates) or is_canned
 
-    def _is_complaint(self, feedback: str) -> bool:
-        return _wording(feedback) in self._nudges or _is_about_form(feedback)
-
-
-def _wording(feedback: str) -> str:
-    return re.sub(r"\d+", "0", feedback[:2000])
+    def _is_complaint(self, round: Round) -> bool:
+        return round.wording in self._nudges or _is_about_form(round.feedback)
 
 
 def _opening(feedback: str) -> str:
