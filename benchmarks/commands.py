@@ -15,6 +15,7 @@ import traffic
 ROUNDS, REPEATS = 20, 3
 STRICT = Path(__file__).resolve().parent.parent / "examples/one_bash_block.py"
 COMMANDS = ["runs {}", "cost {}", "replay {}", f"replay {{}} --baseline {STRICT}:parse", "audit {}"]
+COMMANDS += ["report {}", "export {} --to parquet"]
 FILES = 5000
 
 
@@ -84,8 +85,8 @@ def main() -> None:
         small, large = (seconds(command.format(f"runs{count}")) for count in (1, 1000))
         name = command.replace(" {}", "").replace(str(STRICT), "FILE.py")
         print(f"| `{name}` | {small:.2f} | {large:.2f} |")
-    for line in "analyze runs1", "record -- true", "demo", "--help":
-        print(f"| `{line.removesuffix(' runs1')}` | {seconds(line):.2f} | |")
+    for line in "analyze runs1", "export runs1 --to atif", "record -- true", "demo", "--help":
+        print(f"| `{line.replace(' runs1', '')}` | {seconds(line):.2f} | |")
     print(f"\nA snapshot of {FILES:,} files, after the first, adds {snapshot_cost(chance):.2f} s.")
 
 
