@@ -10,7 +10,7 @@ import polars as pl
 from reheard.analysis.costs import Bill
 from reheard.analysis.frames import TOKENS
 from reheard.traces.errors import InputError
-from reheard.traces.text import dollars, tokens
+from reheard.traces.text import counted, dollars, tokens
 
 FEWEST_TASKS = 6
 """With fewer, even winning every one could be chance, at the 5% level."""
@@ -52,11 +52,17 @@ class Comparison:
     cost_usd: Difference
 
     def in_words(self) -> Iterator[str]:
-        yield f"{self.tasks} shared tasks: {self.wins} won, {self.losses} lost, {self.ties} tied."
+        shared = counted(self.tasks, "shared task")
+        yield f"{shared}: {self.wins} won, {self.losses} lost, {self.ties} tied."
         yield f"Pass rate: {self.pass_rate.in_words(lambda rate: f'{rate * 100:+.0f} points')}"
-        yield f"Cost a task: {self.cost_usd.in_words(lambda d: '+-'[d < 0] + dollars(abs(d)))}"
+        yield f"Cost a task: {self.cost_usd.in_words(_signed_dollars)}"
         first, second = ("unknown" if n is None else tokens(n) for n in self.median_tokens)
         yield f"Median tokens a task: {first} against {second}."
+
+
+def _signed_dollars(amount: float) -> str:
+    size = abs(amount)
+    return "+-"[amount < 0] + (f"${size:.6f}" if 0 < size < 0.0001 else dollars(size))
 
 
 def compare(bill: Bill, key: str) -> list[Comparison]:

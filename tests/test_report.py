@@ -72,10 +72,12 @@ def test_a_differing_round_is_shown_side_by_side(opened):
 def test_a_large_report_says_what_it_left_out(monkeypatch):
     monkeypatch.setattr(report, "_MOST_RUNS_LISTED", 3)
     monkeypatch.setattr(report, "_ROUNDS_BUDGET", 800)
-    runs = [conversation(f"runs/{number}", ["Done."]) for number in range(5)]
-    page = " ".join(report.render(Bill(runs), [[]] * 5).split())
-    assert "5 runs, 5 calls" in page
-    assert "2 runs are left out of this list, and 2 are listed without their rounds" in page
+    runs = [conversation(f"runs/{number}", ["Done."], tool=f"t{number}") for number in range(9)]
+    page = " ".join(report.render(Bill(runs), [[]] * 9).split())
+    assert "9 runs, 9 calls" in page
+    assert "The charts show the 8 dearest" in page
+    assert "too many pairs" in page
+    assert "6 runs are left out of this list, and 2 are listed without their rounds" in page
 
 
 def test_runs_with_no_call_or_no_price(opened):

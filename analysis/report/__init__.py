@@ -36,8 +36,9 @@ def render(bill: Bill, found: Sequence[Sequence[Finding]], replays: Sequence[Rep
     for arm in arms:
         varied = [name for name in ("tool", "model") if len({one[name] for one in arms}) > 1]
         arm["arm"] = " on ".join(str(arm[name]) for name in varied or ["model"])
+    is_crowded = runs[key].n_unique() > _MOST_ARMS_COMPARED
     try:
-        comparisons = compare(bill, key) if runs[key].n_unique() <= _MOST_ARMS_COMPARED else []
+        comparisons = [] if is_crowded else compare(bill, key)
     except InputError:
         comparisons = []
     differences = [(one.run, difference) for one in replays for difference in one.differences]
@@ -60,6 +61,8 @@ def render(bill: Bill, found: Sequence[Sequence[Finding]], replays: Sequence[Rep
         run_count=len(runs),
         arms=arms,
         comparisons=comparisons,
+        uncompared=key if is_crowded else None,
+        most_charted=charts.MOST_ARMS,
         scatter=charts.cost_against_passes(arms),
         curves=charts.token_curves(arms, _prompt_sizes(bill, arms)),
         causes=causes(findings_frame(bill, found)).head(30).to_dicts(),

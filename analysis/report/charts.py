@@ -10,7 +10,7 @@ import polars as pl
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from reheard.traces.text import one_line
 
@@ -28,12 +28,13 @@ _STYLE: Any = {
     "svg.hashsalt": "reheard",
 }
 _MOST_CURVES = 60
+MOST_ARMS = len(_COLOURS)
 
 
 def cost_against_passes(arms: Sequence[Mapping[str, Any]]) -> Markup | None:
     points = [
         (n, arm)
-        for n, arm in enumerate(arms[: len(_COLOURS)])
+        for n, arm in enumerate(arms[:MOST_ARMS])
         if arm["graded"] and arm["cost_usd"] is not None
     ]
     if not points:
@@ -47,7 +48,8 @@ def cost_against_passes(arms: Sequence[Mapping[str, Any]]) -> Markup | None:
             )
         axes.set(ylim=(0, 1), xlim=(0, axes.get_xlim()[1] * 1.15))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-        axes.xaxis.set_major_formatter(StrMethodFormatter("${x:g}"))
+        axes.xaxis.set_major_locator(MaxNLocator(4))
+        axes.xaxis.set_major_formatter(lambda x, _: f"${x:,.8f}".rstrip("0").rstrip("."))
         return _svg(axes)
 
 
@@ -74,19 +76,19 @@ def token_curves(arms: Sequence[Mapping[str, Any]], calls: pl.DataFrame) -> Mark
 
 
 def _label(arm: Mapping[str, Any]) -> str:
-    return one_line(arm["arm"], 44).lstrip("_")  # a legend skips what starts with one
+    return one_line(arm["arm"], 36).lstrip("_")  # a legend skips what starts with one
 
 
 def _axes(x: str, y: str) -> Axes:
-    axes = Figure(figsize=(5.6, 3.4), layout="constrained").add_subplot()
+    axes = Figure(figsize=(5.6, 3.7), layout="constrained").add_subplot()
     axes.set(xlabel=x, ylabel=y)
     return axes
 
 
 def _svg(axes: Axes) -> Markup:
-    axes.legend(loc="upper left")
     drawing, figure = StringIO(), axes.get_figure(root=True)
     assert figure is not None
+    figure.legend(loc="outside lower center", ncols=2, fontsize=9)  # inside, it passes for data
     with warnings.catch_warnings(action="ignore"):  # of glyphs that the browser's fonts will have
         figure.savefig(
             drawing,
