@@ -68,6 +68,7 @@ class Bill:
         """A rerun repeats another run's replies, so by default it counts in no pass rate."""
         self.runs, self._what_if, self._count_reruns = runs, what_if or WhatIf(), count_reruns
         self.calls = calls_frame(runs, prices, self._what_if)
+        self._undated = 0
 
     def within(
         self,
@@ -80,11 +81,14 @@ class Bill:
             pl.col(key).cast(pl.String).str.to_lowercase() == it.lower()
             for key, it in where.items()
         ]
-        conditions += [pl.col("started") >= since] if since else []
-        conditions += [pl.col("started") < until] if until else []
         narrowed = copy(self)
         if conditions:
             narrowed.calls = self.keyed(list(where)).filter(conditions).select(self.calls.columns)
+        period = [pl.col("started") >= since] if since else []
+        period += [pl.col("started") < until] if until else []
+        if period:
+            narrowed._undated += narrowed.calls["started"].null_count()
+            narrowed.calls = narrowed.calls.filter(period)
         return narrowed
 
     def total(self) -> Spend:
@@ -182,6 +186,8 @@ class Bill:
             ),
         }
         notes = list(self._what_if.assumptions())
+        if self._undated:
+            notes.append(f"Left out, with no recorded time: {counted(self._undated, 'call')}.")
         for note, condition in kinds.items():
             models = self.calls.filter(condition)["model"].fill_null("an unnamed model")
             if len(models):

@@ -39,7 +39,7 @@ def runs(names: tuple[str, ...], prices: "list[OwnPrice]", format: str) -> None:
 @options.prices
 @options.output_format
 def analyze(name: str, prices: "list[OwnPrice]", format: str) -> None:
-    """Show one run round by round: tokens, actions and errors.
+    """Show one run round by round, and where its tokens went.
 
     \b
       reheard analyze last
@@ -72,7 +72,7 @@ def analyze(name: str, prices: "list[OwnPrice]", format: str) -> None:
 @click.option(
     "--since", callback=options.moment, metavar="TIME", help="Such as 2026-03-31 (UTC) or 7d."
 )
-@click.option("--until", callback=options.moment, metavar="TIME")
+@click.option("--until", callback=options.moment, metavar="TIME", help="A day counts whole.")
 @click.option(
     "--where", multiple=True, callback=options.pairs, metavar="KEY=VALUE", help="Only such calls."
 )

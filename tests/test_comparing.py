@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -69,6 +70,14 @@ def test_filters():
     assert cost_of("runs", "--where", "team=red") == [2.5]
     assert cost_of("runs", "--since", "7d") == []
     assert "did you mean team" in refusal("cost", "runs", "--where", "tema=red")
+
+
+def test_a_period_says_that_it_leaves_out_calls_with_no_time():
+    messages = [{"role": "user", "content": "Go."}, {"role": "assistant", "content": "Done."}]
+    Path("log.json").write_text(json.dumps(messages))
+    reheard("import", "log.json", "--out", "runs")
+    assert "no recorded time: 1 call" in reheard("cost", "runs", "--since", "7d").stderr
+    assert "no recorded time" not in reheard("cost", "runs").stderr
 
 
 def test_what_if():
