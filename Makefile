@@ -21,7 +21,7 @@ tools: install
 	$(BIN)/python tests/tools.py
 
 bench: install
-	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/run.py $(ONLY)
 
 install: $(BIN)/python
 	@$(UV) pip install --quiet --compile-bytecode --python .venv --constraint constraints.txt --editable . --group dev

@@ -1,96 +1,99 @@
 """The latency that each recording proxy adds, measured side by side."""
 
-import json
-import os
 import random
-import subprocess
+import ssl
 import time
-from contextlib import ExitStack, closing
-from http.client import HTTPConnection
+from http.client import HTTPConnection, HTTPSConnection
 from itertools import product
-from statistics import median
+from pathlib import Path
+from statistics import quantiles
 
+import provider
+import proxies
 import traffic
+from measure import heading, row
 
 from reheard.traces import Run
 
-CALLS = 150
+CALLS = 40
 PAUSE = 0.02  # so that one proxy's bookkeeping is not charged to the next
-PORTS = {"reheard": 9001, "claude-tap": 9002, "timefork": 9003}
+CASES = list(product((1_000, 100_000), (False, True)))
+PEERS = ["claude-tap", "timefork", "LiteLLM"]
 
 
-def start_proxies(stack: ExitStack, upstream: str) -> None:
-    commands = [
-        f"reheard serve --out run --port {PORTS['reheard']} --upstream {upstream}",
-        f"claude-tap --tap-no-launch --tap-no-live --tap-no-open --tap-host 127.0.0.1"
-        f" --tap-port {PORTS['claude-tap']} --tap-target {upstream} --tap-store-stream-events",
-        f"timefork up -p {PORTS['timefork']}",
-    ]
-    variables = os.environ | {"CLOUDTAP_DB": "tap.db", "TIMEFORK_UPSTREAM_OPENAI": upstream}
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    subprocess.run(["timefork", "init"], check=True, **quiet)
-    for command in commands:
-        process = stack.enter_context(subprocess.Popen(command.split(), env=variables, **quiet))
-        stack.callback(process.terminate)
-    deadline = time.monotonic() + 60
-    while not all(map(traffic.is_listening, PORTS.values())):
-        assert time.monotonic() < deadline, "a proxy did not start"
-        time.sleep(0.1)
+def added(arms: dict, size: int, stream: bool, burst: int, path: str) -> dict[str, list[float]]:
+    """What each arm adds to the median and p99 of the first byte, then to those of the last.
 
-
-def request(chance: random.Random, size: int, *, stream: bool) -> bytes:
-    """A conversation that no proxy has seen before."""
-    turns = max(size // 2500, 1)
-    roles = ["user", "assistant"] * turns
-    messages = [
-        {"role": role, "content": traffic.code(chance, size // (2 * turns - 1))}
-        for role in roles[:-1]
-    ]
-    return json.dumps({"model": "gpt-4o", "messages": messages, "stream": stream}).encode()
-
-
-def milliseconds(connection: HTTPConnection, body: bytes, expected: bytes) -> float:
-    headers = {"Content-Type": "application/json", "Authorization": "Bearer sk-fake"}
-    start = time.perf_counter()
-    connection.request("POST", "/v1/chat/completions", body, headers)
-    reply = connection.getresponse().read()
-    elapsed = time.perf_counter() - start
-    assert reply == expected
-    return elapsed * 1000
-
-
-def measure(arms: dict[str, HTTPConnection], size: int, *, stream: bool, burst: int) -> str:
-    """A row of the table. Each arm in turn, in a new order each time, gets `burst` calls on end."""
+    Each in turn, in a new order each time, gets `burst` calls on end.
+    """
     chance = random.Random(f"{size} {stream} {burst}")
     times = {name: [] for name in arms}
-    expected = b"".join(traffic.STREAM) if stream else traffic.WHOLE
-    for _ in range(CALLS // burst):
-        bodies = [request(chance, size, stream=stream) for _ in range(burst)]
+    for turn in range(-1, CALLS // burst):  # the first connects and warms up
+        bodies = [traffic.request(chance, size, stream=stream) for _ in range(burst)]
         for name in chance.sample(list(arms), len(arms)):
-            times[name] += (milliseconds(arms[name], body, expected) for body in bodies)
-            time.sleep(PAUSE * burst)
-    direct = median(times["direct"])
-    ours, *peers = (median(times[name]) - direct for name in PORTS)
-    case = [f"{size // 1000} KB", f"{traffic.EVENTS} events" if stream else "JSON"]
-    case += ["apart" if burst == 1 else "back to back", f"{direct:.2f}"]
-    added = [f"{one:+.2f}" for one in (ours, *peers)]
-    return f"| {' | '.join([*case, *added])} | {ours / min(peers):.2f} |"
+            if burst > 1:  # some close a connection that waits for the others
+                arms[name].close(), arms[name].connect()
+            times[name] += [proxies.call(arms[name], body, path) for body in bodies] * (turn >= 0)
+            time.sleep(PAUSE * burst**0.5)
+    figures = {
+        name: [quantiles(side, n=100)[at] for side in zip(*each, strict=True) for at in (49, 98)]
+        for name, each in times.items()
+    }
+    direct = figures.pop("direct")
+    return {
+        name: [a - b for a, b in zip(own, direct, strict=True)] for name, own in figures.items()
+    }
+
+
+def compare(route: str, arms: dict, burst: int = 1, path: str = proxies.CHAT) -> None:
+    for size, stream in CASES:
+        figures = added(arms, size, stream, burst, path)
+        ours = figures.pop("reheard")
+        best = map(min, zip(*figures.values(), strict=True))
+        row(
+            route,
+            f"{size // 1000} KB, {f'{provider.EVENTS} events' if stream else 'JSON'}",
+            *(f"{own:.2f} ({own / peer:.2f})" for own, peer in zip(ours, best, strict=True)),
+            *(figures[peer][2] if peer in figures else "" for peer in PEERS),
+        )
+    for connection in arms.values():
+        connection.close()
+
+
+def at(**ports: int) -> dict[str, HTTPConnection]:
+    ports = {"direct": provider.PORT} | ports
+    return {name: HTTPConnection("127.0.0.1", port) for name, port in ports.items()}
+
+
+def tunnelled(port: int, authority: Path) -> HTTPSConnection:
+    trust = ssl.create_default_context(cafile=authority)
+    trust.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    connection = HTTPSConnection("localhost", port, context=trust)
+    if port != provider.TLS_PORT:
+        connection.set_tunnel("localhost", provider.TLS_PORT)
+    return connection
 
 
 def main() -> None:
-    port = traffic.start_provider()
-    cases = list(product((1, 30), (1_000, 100_000), (False, True)))
-    print("| Request | Reply | Calls | Direct | reheard | claude-tap | timefork | Of the best |")
-    print("|---|---|---|--:|--:|--:|--:|--:|")
-    with ExitStack() as stack:
-        start_proxies(stack, f"http://127.0.0.1:{port}")
-        arms = {
-            name: stack.enter_context(closing(HTTPConnection("127.0.0.1", at)))
-            for name, at in {"direct": port, **PORTS}.items()
+    provider.start()
+    ours = ["reheard", "reheard tunnel", "reheard bridge"]
+    heading("Route", "Call", "First byte", "p99", "Last byte", "p99", *PEERS, words=2)
+    with proxies.running(*ours, *PEERS, "claude-tap tunnel") as running:
+        ports = {name: proxy.port for name, proxy in running.items()}
+        base_urls = {name: ports[name] for name in ("reheard", *PEERS)}
+        compare("Base URL", at(**base_urls))
+        compare("Back to back", at(**base_urls), burst=20)
+        authority = next(Path.home().rglob("mitmproxy-ca-cert.pem"))
+        tunnels = {
+            "direct": tunnelled(provider.TLS_PORT, Path(provider.AUTHORITY)),
+            "reheard": tunnelled(ports["reheard tunnel"], authority),
+            "claude-tap": tunnelled(ports["claude-tap tunnel"], Path.home() / ".claude-tap/ca.pem"),
         }
-        for burst, size, stream in cases:
-            print(measure(arms, size, stream=stream, burst=burst))
-    assert Run("run").summary.calls == len(cases) * CALLS
+        compare("TLS tunnel", tunnels)
+        bridges = at(reheard=ports["reheard bridge"], LiteLLM=ports["LiteLLM"])
+        compare("Bridged", bridges, path="/v1/messages")
+    recorded = sum(Run(running[name].folder / "run").summary.calls for name in ours)
+    assert recorded == len(CASES) * (4 * CALLS + 23)
 
 
 if __name__ == "__main__":

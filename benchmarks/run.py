@@ -9,21 +9,28 @@ from tempfile import TemporaryDirectory
 from reheard.replay.parsers.releases import environment_with
 
 HERE = Path(__file__).resolve().parent
-PEERS = ["claude-tap==0.1.146", "timefork==0.3.3"]
+BENCHMARKS = ["latency", "load", "disk", "rerun", "replay", "cost", "startup", "scaling"]
+PEERS = {
+    "CLAUDE_TAP": "claude-tap==0.1.146",
+    "TIMEFORK": "timefork==0.3.3",
+    "LITELLM": "litellm[proxy]==1.108.22",
+    "VCRPY": "vcrpy==10.0.0",
+    "DUCKDB": "duckdb==2.0.1",
+}
 
 
 def main() -> None:
     os.environ["REHEARD_HOME"] = str(HERE.parent / ".tools/home")
-    peers = [environment_with(peer) / "bin" for peer in PEERS]
-    path = os.pathsep.join(map(str, [Path(sys.executable).parent, *peers, "/usr/bin", "/bin"]))
+    variables = [f"{name}={environment_with(peer)}/bin" for name, peer in PEERS.items()]
+    variables += [f"PATH={Path(sys.executable).parent}:/usr/bin:/bin", "LANG=C.UTF-8"]
     # The peers are other people's code: they get loopback alone, no variables and a new home.
     unshare = ["unshare", "--net", *["--map-root-user"] * (os.geteuid() != 0)]
     offline = [*unshare, "sh", "-c", 'ip link set lo up && exec "$@"', "sh", "env", "-i"]
-    for name in sys.argv[1:] or ["latency", "commands"]:
-        with TemporaryDirectory() as scratch:
-            variables = [f"PATH={path}", f"HOME={scratch}", "LANG=C.UTF-8"]
+    for name in sys.argv[1:] or BENCHMARKS:
+        print(f"\n## {name}", flush=True)
+        with TemporaryDirectory() as scratch, TemporaryDirectory() as home:
             script = [sys.executable, "-u", HERE / f"{name}.py"]
-            subprocess.run([*offline, *variables, *script], cwd=scratch, check=True)
+            subprocess.run([*offline, *variables, f"HOME={home}", *script], cwd=scratch, check=True)
 
 
 if __name__ == "__main__":
