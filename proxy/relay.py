@@ -18,6 +18,7 @@ from reheard.proxy.passage import Passage
 from reheard.proxy.playback import NoReplyError
 from reheard.proxy.policy import RefusedError, Shared
 from reheard.proxy.routing import NoRouteError, Origin, Url
+from reheard.proxy.sockets import Reset
 from reheard.traces.call import CallError
 from reheard.traces.capture import Exchange
 
@@ -198,6 +199,10 @@ class Relay(layer.Layer):
             yield from self._drive(link, Send(early))
 
     def _open(self, origin: Origin, *, tls: bool, via: Url | None) -> layer.CommandGenerator[Link]:
+        if self._shared.router.is_us(via.origin if via else origin):
+            raise RefusedError(
+                HTTPStatus.BAD_GATEWAY, "--upstream or HTTPS_PROXY leads back to this proxy"
+            )
         yield from self._drop_link()
         link = self._link = Link(self.context, origin, tls=tls, via=via)
         yield from self._drive(link, events.Start())
@@ -260,9 +265,10 @@ class Relay(layer.Layer):
             yield from self._emit(ending)
         elif self._piping or (self._passage and not self._is_waiting):
             # Nothing is sent again: the server may have acted on it. The tool sees the same close.
-            whole = self._tap is not None and self._tap.ends_at_close
+            was_reset = link.context.server.error is not None
+            whole = self._tap is not None and self._tap.ends_at_close and not was_reset
             fault = CallError("broken", "the server closed the connection before the reply ended")
-            yield from self._hang_up(None if whole else fault)
+            yield from self._hang_up(None if whole else fault, reset=was_reset)
         else:
             yield from self._drop_link()
 
@@ -306,11 +312,11 @@ class Relay(layer.Layer):
             yield from self._emit(http.error_response(status, message))
         yield from self._hang_up(fault)
 
-    def _hang_up(self, fault: CallError | None = None) -> Commands:
-        """Closing the tool's connection makes mitmproxy close those to servers too."""
+    def _hang_up(self, fault: CallError | None = None, *, reset: bool = False) -> Commands:
+        """Closing the tool's connection closes those to servers too."""
         self.finish(fault)
         self._closed, self._link = True, None
-        yield commands.CloseConnection(self._client)
+        yield (Reset if reset else commands.CloseConnection)(self._client)
 
     def finish(self, fault: CallError | None = None) -> None:
         """Hand the open call to the recorder, however it ended."""

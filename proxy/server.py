@@ -1,7 +1,6 @@
 """Runs mitmproxy, with our addon, on a thread of its own."""
 
 import asyncio
-import os
 import socket
 import sys
 from collections.abc import Mapping
@@ -12,7 +11,7 @@ from typing import Self
 
 from mitmproxy import http as flows
 from mitmproxy import master, options, tls
-from mitmproxy.addons.proxyserver import Proxyserver
+from mitmproxy.addonmanager import Loader
 from mitmproxy.addons.tlsconfig import TlsConfig
 from mitmproxy.proxy import layer, layers
 
@@ -21,12 +20,12 @@ from reheard.proxy.http import basic_credentials
 from reheard.proxy.policy import Shared
 from reheard.proxy.relay import Relay
 from reheard.proxy.routing import Origin
+from reheard.proxy.sockets import Switchboard
 from reheard.proxy.trust import Trust
 from reheard.traces.call import CallError
 from reheard.traces.errors import InputError
 
 _TLS_HANDSHAKE = b"\x16"
-_A_DAY = 86_400
 # Python lets a busy thread hold the interpreter for 5 ms. A reply must not wait so long for the
 # recorder.
 _THREAD_SWITCH_SECONDS = 0.0001
@@ -35,12 +34,20 @@ _THREAD_SWITCH_SECONDS = 0.0001
 class Addon:
     def __init__(self, shared: Shared) -> None:
         self.shared = shared
+        self.tls = TlsConfig()
         self.distrusting: set[str] = set()
         """Hosts for which the tool refused our certificate."""
+
+    def load(self, loader: Loader) -> None:
+        loader.add_option(
+            "connection_strategy", str, "lazy", "The relay opens its own connections."
+        )
 
     def next_layer(self, data: layer.NextLayer) -> None:
         context = data.context
         if context.server.address and data.data_client().startswith(_TLS_HANDSHAKE):
+            if self.tls.certstore is None:  # checking the authority's key takes 50 ms
+                self.tls.running()
             data.layer = layers.ClientTLSLayer(context)
         else:
             data.layer = Relay(context, self.shared)
@@ -77,8 +84,8 @@ class Proxy:
     ) -> None:
         self.router = shared.router
         self.addon = Addon(shared)
-        self._server: Proxyserver | None = None
-        self._doorways: list[asyncio.Server] = []
+        self._servers: list[asyncio.Server] = []
+        self._stop = asyncio.Event()
         self._environment = environment
         self._trust = Trust(environment)
         self._port, self._address = port, address
@@ -94,7 +101,7 @@ class Proxy:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        self._listening.result().shutdown()
+        self._listening.result().event_loop.call_soon_threadsafe(self._stop.set)
         self._thread.join()
 
     def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
@@ -103,46 +110,48 @@ class Proxy:
 
     def also_serve(self, listener: socket.socket) -> None:
         """Take connections from a socket that listens elsewhere, such as inside a sandbox."""
-        assert self._server is not None
-        instance = next(iter(self._server.servers))
-        opening = asyncio.start_server(instance.handle_stream, sock=listener)
-        loop = self._listening.result().event_loop
-        self._doorways.append(asyncio.run_coroutine_threadsafe(opening, loop).result())
+        running = self._listening.result()
+        opening = self._accept(running, listener)
+        asyncio.run_coroutine_threadsafe(opening, running.event_loop).result()
 
     async def _serve(self) -> None:
-        server = self._server = Proxyserver()
         try:
-            running = await self._listen(server)
+            running = self._master()
+            await self._accept(running, self._listener())
         except Exception as error:
-            self._listening.set_exception(error)
-            return
-        # run() begins by clearing any request to stop, so announce only once it has begun.
-        asyncio.get_running_loop().call_soon(self._listening.set_result, running)
-        try:
-            await running.run()
-        finally:
-            for doorway in self._doorways:
-                doorway.close()
-            await server.servers.update([])  # listeners outlive the master
+            return self._listening.set_exception(error)
+        self._listening.set_result(running)
+        await self._stop.wait()
+        for server in self._servers:
+            server.close()
+        return await running.done()
 
-    async def _listen(self, server: Proxyserver) -> master.Master:
+    def _master(self) -> master.Master:
         settings = options.Options(
-            listen_host=self._address,
-            listen_port=self._port,
             confdir=str(self._trust.folder),
             http2=False,
             ssl_verify_upstream_trusted_ca=self._trust.for_upstream(),
             ssl_verify_upstream_trusted_confdir=self._environment.get("SSL_CERT_DIR") or None,
-            tcp_timeout=_A_DAY,  # the default cuts off a model that thinks for ten minutes
         )
         running = master.Master(settings)
-        running.addons.add(server, self.addon, TlsConfig())
-        settings.update(connection_strategy="lazy")
-        if not await server.setup_servers():
-            error = next(iter(server.servers)).last_exception
-            cause = (
-                os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
-            )
-            raise InputError(f"cannot listen on port {self._port}: {cause}; choose another --port")
-        self.router.port = server.listen_addrs()[0][1]
+        running.addons.add(self.addon, self.addon.tls)
         return running
+
+    def _listener(self) -> socket.socket:
+        family = socket.AF_INET6 if ":" in self._address else socket.AF_INET
+        try:
+            listener = socket.create_server((self._address, self._port), family=family)
+        except OSError as error:
+            cause = str(error.strerror).partition(" (")[0]
+            raise InputError(
+                f"cannot listen on port {self._port} of {self._address}: {cause}; "
+                "choose another --port or --listen"
+            ) from error
+        self.router.port = listener.getsockname()[1]
+        return listener
+
+    async def _accept(self, running: master.Master, listener: socket.socket) -> None:
+        server = await running.event_loop.create_server(
+            lambda: Switchboard(running).protocol(), sock=listener, backlog=socket.SOMAXCONN
+        )
+        self._servers.append(server)

@@ -17,9 +17,10 @@ from reheard.sandbox.objects import Objects, changed, git, git_or_nothing, listi
 from reheard.sandbox.snapshot import Snapshot, take
 from reheard.sandbox.task import Task
 from reheard.traces.call import FORMAT_VERSION
+from reheard.traces.credentials import is_secret_name
 from reheard.traces.errors import InputError, SandboxError
 from reheard.traces.jsontext import dumps
-from reheard.traces.redaction import Redactor, is_secret_name
+from reheard.traces.redaction import Redactor
 from reheard.traces.store import home, private_folder
 
 DUMMY = "reheard-dummy-"

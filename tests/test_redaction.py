@@ -8,7 +8,8 @@ from provider import chat, chat_stream, delta, response, sse
 from support import CHAT_URL, everything_in, exchange, make_run, reheard, write
 
 from reheard.traces import Run
-from reheard.traces.redaction import Redactor, is_secret_name
+from reheard.traces.credentials import is_secret_name
+from reheard.traces.redaction import Redactor
 
 SECRET = "zq81-Plant3d/value&7741xw"
 SHAPES = [

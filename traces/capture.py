@@ -108,6 +108,7 @@ def _capture(exchange: Exchange, redactor: Redactor, *, raw: bool) -> Entry:
 
     redactor.learn_headers([*exchange.request.headers, *exchange.response.headers])
     redactor.learn_fields(document)
+    redactor.learn_printed(request.body)
     if wire is None:  # a login, perhaps
         redactor.learn_fields(loads_or_none(response.body))
         if "urlencoded" in exchange.request.header("content-type"):
@@ -180,6 +181,7 @@ def _read_binary(wire: Wire, body: bytes, redactor: Redactor) -> tuple[Reading, 
 def _scrubbed(reply: Reply | None, redactor: Redactor) -> Reply | None:
     """The reply without its secrets, or None if it holds none."""
     text = dumps(msgspec.to_builtins(reply)).encode()
+    redactor.excuse_printed(text)
     scrubbed = redactor.scrub(text)
     return None if scrubbed == text else msgspec.json.decode(scrubbed, type=Reply)
 
