@@ -1,7 +1,8 @@
 """Where a run's input tokens went. Providers count only whole prompts, so every share here is an
 estimate, by characters."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 from os.path import commonprefix
 
@@ -19,8 +20,7 @@ _EXCERPT = 60
 class Anatomy:
     call: Call
     characters: dict[str, int]
-    outputs: list[int]
-    """The size of each tool output in the prompt, the oldest first."""
+    old_output: int
     largest_addition: str | None
     prefix_break: str | None
     """What changed before the end of the last prompt, so that a cache could not be used."""
@@ -30,23 +30,41 @@ class Anatomy:
         return round(usage.prompt * characters / total) if usage and total else None
 
 
-def dissect(calls: Iterable[Call]) -> Iterator[Anatomy]:
-    for call, before, prompt in prompts_of(calls):
-        sizes, outputs, has_replied = dict.fromkeys(SHARES, 0), [], False
-        sizes["system"] = len(prompt.system)
-        sizes["tools"] = sum(len(t.name + t.description + t.parameters) for t in prompt.tools)
-        for message in prompt.messages:
-            has_replied |= message.role == "assistant"
+@dataclass(slots=True)
+class _Tally:
+    """The characters in a prompt's messages."""
+
+    history: int = 0
+    tool_output: int = 0
+    latest_outputs: tuple[int, ...] = ()
+    has_replied: bool = False
+
+    def add(self, messages: Iterable[Message], *, has_tools: bool, latest: int) -> None:
+        for message in messages:
+            self.has_replied |= message.role == "assistant"
             # A tool with no native calls reports its output as the user.
-            reports = has_replied and message.role == "user" and not prompt.tools
+            reports = self.has_replied and message.role == "user" and not has_tools
             for part in message.parts:
                 if reports or part.type == "tool_result":
-                    outputs.append(len(part.text))
+                    self.tool_output += len(part.text)
+                    self.latest_outputs = (len(part.text), *self.latest_outputs)[:latest]
                 else:
-                    sizes["history"] += len(part.text)
-        sizes["tool_output"] = sum(outputs)
+                    self.history += len(part.text)
+
+
+def dissect(calls: Sequence[Call], latest: int = 0) -> Iterator[Anatomy]:
+    """All but the `latest` tool outputs of a prompt count as old."""
+    tallies: dict[int | None, _Tally] = {}
+    for call, before, prompt in prompts_of(calls):
+        only_grew = before is not None and not call.splices and before.tools == prompt.tools
+        tally = tallies[call.seq] = copy(tallies[call.parent]) if only_grew else _Tally()
+        new = call.messages if only_grew else prompt.messages
+        tally.add(new, has_tools=bool(prompt.tools), latest=latest)
+        tools = sum(len(t.name + t.description + t.parameters) for t in prompt.tools)
+        sizes = len(prompt.system), tools, tally.history, tally.tool_output
+        old = tally.tool_output - sum(tally.latest_outputs)
         broke = _break(call, before, prompt) if before else None
-        yield Anatomy(call, sizes, outputs, _largest(call), broke)
+        yield Anatomy(call, dict(zip(SHARES, sizes, strict=True)), old, _largest(call), broke)
 
 
 def _words(message: Message) -> str:

@@ -9,7 +9,7 @@ from typing import Self
 
 import polars as pl
 
-from reheard.analysis.frames import TOKENS, calls_frame, runs_frame
+from reheard.analysis.frames import TOKENS, Progress, billed_frames
 from reheard.analysis.price_file import OwnPrice
 from reheard.analysis.what_if import WhatIf
 from reheard.traces.errors import InputError
@@ -64,10 +64,12 @@ class Bill:
         what_if: WhatIf | None = None,
         *,
         count_reruns: bool = False,
+        progress: Progress = lambda steps, total: steps,
     ) -> None:
         """A rerun repeats another run's replies, so by default it counts in no pass rate."""
         self.runs, self._what_if, self._count_reruns = runs, what_if or WhatIf(), count_reruns
-        self.calls = calls_frame(runs, prices, self._what_if)
+        self.prices = prices
+        self._facts, self.calls = billed_frames(runs, prices, self._what_if, progress)
         self._undated = 0
 
     def within(
@@ -109,17 +111,16 @@ class Bill:
 
     def lacks_a_price(self) -> bool:
         return (
-            len(self.calls.filter(pl.col("priced_by").is_null(), pl.col("usage").is_not_null())) > 0
+            len(self.calls.filter(pl.col("priced_by").is_null(), pl.col("input").is_not_null())) > 0
         )
 
     def keyed(self, keys: Sequence[str]) -> pl.DataFrame:
         """The calls, with the facts of their runs and a column for each key that is a label."""
         labels = self._labels([key for key in keys if key not in (*_RUN_KEYS, *_CALL_KEYS)])
-        runs = (
-            runs_frame(self.runs).select("run_index", *_RUN_KEYS, "is_rerun").with_columns(labels)
-        )
-        calls = self.calls.with_columns(day=pl.col("started").dt.date())
-        return calls.join(runs, on="run_index", maintain_order="left")
+        wanted = dict.fromkeys(["result", "is_rerun", *(key for key in keys if key in _RUN_KEYS)])
+        facts = self._facts.select(*wanted, *labels)
+        day = [pl.col("started").dt.date().alias("day")] * ("day" in keys)
+        return self.calls.with_columns(*facts[self.calls["run_index"]], *day)
 
     def by(
         self, keys: Sequence[str], wasted: Iterable[tuple[int, int]] | None = None
@@ -153,7 +154,7 @@ class Bill:
 
     def per_run(self, key: str) -> pl.DataFrame:
         """Each run that counts, with its value of `key` as `arm`: that of most of its tokens."""
-        calls = self.keyed([key]).filter(~pl.col("is_rerun") | self._count_reruns)
+        calls = self.keyed([key, "task"]).filter(~pl.col("is_rerun") | self._count_reruns)
         weight = pl.sum_horizontal(TOKENS).sum().over("run_index", key)
         arm = pl.col(key).cast(pl.String).sort_by("weight").last()
         grouped = calls.with_columns(weight=weight).group_by("run_index")
@@ -163,8 +164,7 @@ class Bill:
         """A row for each run, the oldest first, whether or not it made a call."""
         spend = self.calls.group_by("run_index").agg(SPEND)
         return (
-            runs_frame(self.runs)
-            .join(spend, on="run_index", how="left")
+            self._facts.join(spend, on="run_index", how="left")
             .with_columns(pl.col("calls", "unpriced_calls").fill_null(0))
             .sort("started", "run_index")
             .drop("run_index")
@@ -172,7 +172,7 @@ class Bill:
 
     def caveats(self) -> list[str]:
         """What the totals leave out or assume."""
-        unpriced, uncounted = pl.col("priced_by").is_null(), pl.col("usage").is_null()
+        unpriced, uncounted = pl.col("priced_by").is_null(), pl.col("input").is_null()
         kinds = {
             "Left out, with no usage from the provider: {calls}.": unpriced & uncounted,
             "Left out, with no known price: {calls} to {models}. Add one with --prices.": (
@@ -189,7 +189,8 @@ class Bill:
         if self._undated:
             notes.append(f"Left out, with no recorded time: {counted(self._undated, 'call')}.")
         for note, condition in kinds.items():
-            models = self.calls.filter(condition)["model"].fill_null("an unnamed model")
+            named_models = pl.col("model").filter(condition).fill_null("an unnamed model")
+            models = self.calls.select(named_models).to_series()
             if len(models):
                 named = ", ".join(models.unique().sort().head(5))
                 notes.append(note.format(calls=counted(len(models), "call"), models=named))

@@ -1,16 +1,15 @@
 """Runs and their calls as Polars frames."""
 
-from collections.abc import Sequence
-from io import BytesIO
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import batched
 from typing import Any
 
-import msgspec
 import polars as pl
 
+from reheard.analysis.cache import Frames, Stretch, stretches_of
 from reheard.analysis.price_file import OwnPrice
-from reheard.analysis.pricing import with_costs
-from reheard.analysis.schema import schema_of
+from reheard.analysis.schema import frame_of, schema_of
 from reheard.analysis.what_if import WhatIf
 from reheard.traces.call import CallStats
 from reheard.traces.run import Run
@@ -23,7 +22,15 @@ _RUN_SCHEMA: dict[str, Any] = (
     | {"task": pl.String, "started": pl.Datetime("us", "UTC"), "ended": pl.String}
     | {"result": pl.String, "is_rerun": pl.Boolean}
 )
+_BILLED = (
+    *("run_index", "seq", "thread", "round", "follows", "provider", "model", "started", "error"),
+    *("first_token_ms", "duration_ms", *TOKENS, "growth", "sent_before"),
+    *("cost_usd", "priced_by", "flat_rate"),
+)
 _BATCH = 20_000
+
+type Progress = Callable[[Iterable[Any], int], Iterable[Any]]
+"""Passes on steps, given their number, and may show how far they are."""
 
 
 def runs_frame(runs: Sequence[Run]) -> pl.DataFrame:
@@ -39,7 +46,7 @@ def _run_row(run: Run) -> tuple[object, ...]:
         ended = "recording"
     return (
         it.id,
-        str(run.folder),
+        run.location,
         it.tool,
         it.model,
         it.task,
@@ -53,7 +60,10 @@ def _run_row(run: Run) -> tuple[object, ...]:
 def calls_frame(
     runs: Sequence[Run], prices: Sequence[OwnPrice] = (), what_if: WhatIf | None = None
 ) -> pl.DataFrame:
-    """A row for each model call, with its tokens and its `cost_usd`."""
+    """A row for each model call, with all that its line says but text, and its `cost_usd`."""
+    from reheard.analysis.pricing import with_costs  # the price list is slow to load
+
+    # Polars rejects a whole file for one torn line, so it is handed only lines that were read.
     calls = (
         (index, call)
         for index, run in enumerate(runs)
@@ -63,6 +73,30 @@ def calls_frame(
     frames = [_frame(batch) for batch in batched(calls, _BATCH)] or [_frame(())]
     frame = (what_if or WhatIf()).applied(_beside_parents(pl.concat(frames)), runs)
     return with_costs(frame, prices).with_columns(pl.col("usage").struct.field(*TOKENS))
+
+
+def billed_frames(
+    runs: Sequence[Run], prices: Sequence[OwnPrice], what_if: WhatIf, progress: Progress
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The runs, and their calls with the columns that a bill needs, from the cache where it can."""
+    terms = repr((list(prices), what_if))
+
+    def load(stretch: Stretch) -> list[pl.DataFrame]:
+        if (frames := stretch.recall(terms)) is None:
+            own = list(map(Run, stretch.folders))  # the caller's may hold an older summary
+            facts, calls = runs_frame(own), calls_frame(own, prices, what_if).select(_BILLED)
+            frames = Frames(facts, calls, [notice for run in own for notice in run.notices])
+            stretch.keep(terms, frames)
+        placed = pl.col("run_index") + stretch.start
+        return [frames.runs.with_columns(placed), frames.calls.with_columns(placed)]
+
+    stretches = list(stretches_of(runs))
+    pool = ThreadPoolExecutor(2)  # one reads lines while Polars works for the other
+    try:
+        facts, calls = zip(*progress(pool.map(load, stretches), len(stretches)), strict=True)
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return pl.concat(facts), pl.concat(calls)
 
 
 def _beside_parents(calls: pl.DataFrame) -> pl.DataFrame:
@@ -87,9 +121,5 @@ def _beside_parents(calls: pl.DataFrame) -> pl.DataFrame:
 
 
 def _frame(batch: Sequence[tuple[int, CallStats]]) -> pl.DataFrame:
-    # Polars rejects a whole file for one torn line, so it is handed only lines that were read.
-    lines = msgspec.json.Encoder().encode_lines([call for _, call in batch])
-    frame = (
-        pl.read_ndjson(BytesIO(lines), schema=_CALL_SCHEMA) if batch else _CALL_SCHEMA.to_frame()
-    )
-    return frame.with_columns(run_index=pl.Series([index for index, _ in batch], dtype=pl.UInt32))
+    indexes = pl.Series([index for index, _ in batch], dtype=pl.UInt32)
+    return frame_of([call for _, call in batch], _CALL_SCHEMA).with_columns(run_index=indexes)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -59,6 +59,15 @@ def rate_rows(offer: Offer, own: Sequence[OwnPrice] = ()) -> Iterator[dict[str, 
         rates = {unit: Decimal(str(rate)) for unit, rate in price.rates.items()}
         yield row | {"price_list": "yours"} | _rates(dict.fromkeys(UNITS) | rates, 0)
         return
+    yield from _listed(offer)
+
+
+@lru_cache(maxsize=4096)
+def _listed(offer: Offer) -> list[dict[str, Any]]:
+    return list(_list_rates(offer))
+
+
+def _list_rates(offer: Offer) -> Iterator[dict[str, Any]]:
     found = _find(offer.provider, offer.url, offer.model.lower())
     if found is None:
         return

@@ -1,7 +1,7 @@
 """Puts dollars on a frame of calls."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, time
 from typing import Any
 
 import polars as pl
@@ -91,7 +91,8 @@ def _list_prices(calls: pl.DataFrame, own: Sequence[OwnPrice]) -> pl.DataFrame:
 def _passes(calls: pl.DataFrame) -> pl.DataFrame:
     """A row for each billed pass. What is counted by the call goes on its first."""
     usage = pl.col("usage").struct
-    at = pl.col("started").fill_null(datetime.now(UTC))
+    today = datetime.combine(datetime.now(UTC), time(12), UTC)  # at no off-peak rate
+    at = pl.col("started").fill_null(today)
     whole = calls.filter(pl.col("usage").is_not_null(), pl.col("model").is_not_null()).select(
         "row",
         "provider",

@@ -23,7 +23,7 @@ def analyze(bill: Bill) -> list[dict[str, object]]:
     rounds = {round.turn.call.seq: round for round in rounds_of(calls)}
     kinds = defaultdict(list)
     for finding in findings_in(list(rounds.values())):
-        kinds[finding.call.seq].append(finding.kind)
+        kinds[finding.seq].append(finding.kind)
     anatomies = {one.call.seq: one for one in dissect(calls)}
     times = "first_token_ms", "duration_ms"
     columns = (
@@ -55,7 +55,7 @@ def analyze(bill: Bill) -> list[dict[str, object]]:
 def findings_frame(bill: Bill, findings: Sequence[Sequence[Finding]]) -> pl.DataFrame:
     """`findings` holds a list for each of the bill's runs."""
     rows = [
-        (index, one.call.seq, run.id, one.kind, one.dialect, one.detail)
+        (index, one.seq, run.id, one.kind, one.dialect, one.detail)
         for index, (run, found) in enumerate(zip(bill.runs, findings, strict=True))
         for one in found
     ]

@@ -1,9 +1,11 @@
 """The trace's schema in Polars' terms, taken from the types that write it."""
 
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 import polars as pl
-from msgspec import Struct, inspect
+from msgspec import Struct, inspect, to_builtins
 
 from reheard.traces.call import Call
 
@@ -35,6 +37,24 @@ def _dtype(info: inspect.Type) -> Any:
         case inspect.TupleType():
             return pl.List(_dtype(info.item_types[0]))
     return _SCALARS[type(info)]
+
+
+def frame_of(structs: Sequence[Struct], schema: Mapping[str, Any]) -> pl.DataFrame:
+    """Built by the column, which is four times as fast as by way of JSON."""
+    columns = {name: list(map(attrgetter(name), structs)) for name in schema}
+    return pl.DataFrame({name: _column(columns[name], schema[name]) for name in schema})
+
+
+def _column(values: list[Any], dtype: Any) -> pl.Series:
+    if isinstance(dtype, pl.Struct):
+        given = frame_of([one for one in values if one is not None], dtype.to_schema()).to_struct()
+        is_given = pl.Series([one is not None for one in values], dtype=pl.Boolean)
+        return given.gather(pl.select(pl.when(is_given).then(is_given.cum_sum() - 1)).to_series())
+    if isinstance(dtype, pl.List):  # slow to build, and nearly always empty
+        places = {one: place for place, one in enumerate(set(values))}
+        distinct = pl.Series([list(to_builtins(one)) for one in places], dtype=dtype)
+        return distinct.gather(_column(list(map(places.get, values)), pl.UInt32))
+    return pl.Series(values, dtype=dtype, strict=False)
 
 
 TRACE_SCHEMA = schema_of(Call)

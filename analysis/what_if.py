@@ -57,9 +57,9 @@ class WhatIf:
 
 def _without_old_outputs(calls: pl.DataFrame, runs: Sequence[Run], kept: int) -> pl.DataFrame:
     rows = [
-        (index, it.call.seq, sum(it.outputs[: max(len(it.outputs) - kept, 0)]) / total)
+        (index, it.call.seq, it.old_output / total)
         for index, run in enumerate(runs)
-        for it in dissect(run.calls())
+        for it in dissect(list(run.calls()), kept)
         if (total := sum(it.characters.values()))
     ]
     old = pl.DataFrame(

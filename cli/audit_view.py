@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import click
 
-from reheard.analysis.costs import Bill
 from reheard.analysis.frames import TOKENS
 from reheard.analysis.rounds import causes, findings_frame
 from reheard.cli import notices, tables
-from reheard.cli.cost_views import spent
+from reheard.cli.cost_views import bill_of, spent
 from reheard.cli.tables import COST, Column, print_rows
 from reheard.replay.audit import audit
 from reheard.traces.run import Run
@@ -18,8 +17,8 @@ _FIELDS = ["run", "thread", "round", "kind", "dialect", "detail", "model", *TOKE
 
 
 def print_audit(runs: Sequence[Run], format: str) -> None:
-    found = [audit(run) for run in notices.progress(runs, "Auditing")]
-    bill = Bill(runs)
+    found = notices.spreading(audit, runs, "Auditing")
+    bill = bill_of(runs)
     findings = findings_frame(bill, found)
     if format in ("json", "csv"):
         return print_rows(findings.select(_FIELDS).to_dicts(), list(map(Column, _FIELDS)), format)

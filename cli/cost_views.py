@@ -1,19 +1,17 @@
-"""How bills, runs and rounds look."""
+"""How bills and runs look."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 import click
 
-from reheard.analysis.anatomy import SHARES
 from reheard.analysis.compare import compare
 from reheard.analysis.costs import Bill, Spend
-from reheard.analysis.rounds import analyze
 from reheard.cli import notices, tables
-from reheard.cli.tables import CALLS, COST, RUNS, TOKENS, UNPRICED, Column, Row, print_rows
-from reheard.replay.audit import audit
+from reheard.cli.tables import CALLS, COST, RUNS, TOKENS, UNPRICED, Column, print_rows
+from reheard.traces.run import Run
 from reheard.traces.text import counted, dollars, markdown_inline, one_line, tokens
 
 _DETAILS = [
@@ -24,9 +22,12 @@ _DETAILS = [
     Column("first_token_ms", "first token", "{:,.0f} ms".format, is_number=True),
     Column("wasted_cost_usd", "wasted", dollars, is_number=True),
 ]
-_MOST_NOTES = 10
-_CURVE_WIDTH = 12
-_ACTION_WIDTH = 26
+
+
+def bill_of(runs: Sequence[Run], *terms: Any, **more: Any) -> Bill:
+    return Bill(
+        runs, *terms, **more, progress=lambda steps, n: notices.progress(steps, "Pricing", n)
+    )
 
 
 def spent(spend: Spend) -> str:
@@ -46,8 +47,10 @@ def say_caveats(bill: Bill) -> None:
 def print_costs(bill: Bill, keys: Sequence[str], format: str, *, details: bool = False) -> None:
     wasted = None
     if details:
-        audits = enumerate(map(audit, notices.progress(bill.runs, "Auditing")))
-        wasted = [(index, finding.call.seq) for index, found in audits for finding in found]
+        from reheard.replay.audit import audit
+
+        audits = enumerate(notices.spreading(audit, bill.runs, "Auditing"))
+        wasted = [(index, finding.seq) for index, found in audits for finding in found]
     rows = bill.by(keys, wasted).to_dicts()
     keys = list(dict.fromkeys(keys))
     if format in ("table", "markdown") and len(rows) > 1:
@@ -99,73 +102,3 @@ def print_runs(bill: Bill, format: str) -> None:
         UNPRICED,
     ]
     print_rows(rows, columns, format)
-
-
-def print_analysis(bill: Bill, format: str) -> None:
-    rows = analyze(bill)
-    if format in ("json", "csv"):
-        return print_rows(rows, [Column("round")], format)
-    summary = bill.runs[0].summary
-    facts = summary.id, summary.tool, summary.model, summary.ended, (summary.result or "").upper()
-    click.echo(one_line(", ".join(filter(None, facts))))
-    click.echo(f"{counted(len(rows), 'call')}, {spent(bill.total())}\n")
-    largest = max((sum(_segments(row)) for row in rows), default=0) or 1
-    several_threads = len({row["thread"] for row in rows}) > 1
-    shown = [line for row in rows for line in _lines(row, largest, several_threads)]
-    columns = [Column("round", is_number=True), Column("curve", "tokens"), *TOKENS, COST]
-    print_rows(shown, [*columns, Column("action")], format)
-    click.echo("\n░ cached  ▒ fresh  █ output")
-    escape = markdown_inline if format == "markdown" else one_line
-    for title, notes in _where_it_went(rows):
-        if notes:
-            click.echo(f"\n{title}")
-            click.echo("\n".join(f"- {escape(note)}" for note in notes[:_MOST_NOTES]))
-            click.echo(
-                f"- and {len(notes) - _MOST_NOTES} more\n" * (len(notes) > _MOST_NOTES), nl=False
-            )
-    return None
-
-
-def _where_it_went(rows: Sequence[Row]) -> Iterator[tuple[str, list[str]]]:
-    sums = {name: sum(row[f"estimated_{name}"] or 0 for row in rows) for name in SHARES}
-    whole = sum(sums.values())
-    shares = [
-        f"{name.replace('_', ' ')}: {n / whole:.0%}, about {tokens(n)}"
-        for name, n in sums.items()
-        if n
-    ]
-    yield "Where the input went, estimated by characters:", shares
-    jumps = sorted(
-        (row for row in rows if (row["growth"] or 0) > 0), key=lambda row: -row["growth"]
-    )
-    yield (
-        "The largest jumps:",
-        [f"round {r['round']}, +{tokens(r['growth'])}, {r['largest_addition']}" for r in jumps[:3]],
-    )
-    breaks = [f"round {row['round']}, {row['prefix_break']}" for row in rows if row["prefix_break"]]
-    yield "Where the cached prefix broke:", breaks
-
-
-def _segments(row: Row) -> list[int]:
-    fresh = (row["input"] or 0) + (row["cache_write"] or 0)
-    return [row["cache_read"] or 0, fresh, row["output"] or 0]
-
-
-def _lines(row: dict[str, Any], largest: int, several_threads: bool) -> list[Row]:
-    """The round, then a line for each further action and for each thing that went wrong."""
-    curve, so_far = "", 0
-    for glyph, size in zip("░▒█", _segments(row), strict=True):
-        so_far += size
-        curve = curve.ljust(round(so_far / largest * _CURVE_WIDTH), glyph)
-    error = row["error"]
-    width = max(tables.terminal_width() - 80, 0) + _ACTION_WIDTH
-    notes = [
-        *(one_line(str(action), width) for action in row["actions"]),
-        *(f"({row['follows']})" for _ in range(row["follows"] in ("retry", "compaction"))),
-        *([f"! {error['kind']}: {one_line(error['message'], 200)}"] if error else []),
-        *([f"! {', '.join(row['findings'])}"] if row["findings"] else []),
-        *([f"! {one_line(row['action_error'], width - 2)}"] if row["action_error"] else []),
-    ]
-    place = f"{row['thread']}.{row['round']}" if several_threads and row["round"] else row["round"]
-    first = row | {"round": place, "curve": curve, "action": next(iter(notes), "")}
-    return [first, *({"action": note} for note in notes[1:])]

@@ -24,12 +24,11 @@ def runs(names: tuple[str, ...], prices: "list[OwnPrice]", format: str) -> None:
       reheard runs
       reheard runs experiments/ --format csv
     """
-    from reheard.analysis.costs import Bill
     from reheard.cli import cost_views, notices
     from reheard.traces.store import find_runs
 
     found = find_runs(*names)
-    cost_views.print_runs(Bill(found, prices), format)
+    cost_views.print_runs(cost_views.bill_of(found, prices), format)
     if not found:
         notices.say("no run is recorded yet; try: reheard record -- YOUR-TOOL")
 
@@ -44,12 +43,11 @@ def analyze(name: str, prices: "list[OwnPrice]", format: str) -> None:
     \b
       reheard analyze last
     """
-    from reheard.analysis.costs import Bill
-    from reheard.cli import cost_views
+    from reheard.cli import analyze_view, cost_views
     from reheard.traces.store import open_run
 
-    bill = Bill([open_run(name)], prices)
-    cost_views.print_analysis(bill, format)
+    bill = cost_views.bill_of([open_run(name)], prices)
+    analyze_view.print_analysis(bill, format)
     cost_views.say_caveats(bill)
 
 
@@ -97,13 +95,14 @@ def cost(names: tuple[str, ...], by: list[str], format: str, **given: Any) -> No
       reheard cost runs/ --by model,task --format json
       reheard cost runs/ --compare tool
     """
-    from reheard.analysis.costs import Bill
     from reheard.analysis.what_if import WhatIf
     from reheard.cli import cost_views
     from reheard.traces.store import find_runs
 
     what_if = options.build(WhatIf, given)
-    bill = Bill(find_runs(*names), given["prices"], what_if, count_reruns=given["reruns"])
+    bill = cost_views.bill_of(
+        find_runs(*names), given["prices"], what_if, count_reruns=given["reruns"]
+    )
     bill = bill.within(given["since"], given["until"], given["where"])
     if given["compare"]:
         cost_views.print_comparisons(bill, given["compare"], format)

@@ -16,11 +16,22 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
     "--out", type=_FOLDER, metavar="DIR", help="[default: a folder for this suite, in the store]"
 )
 @click.option(
-    "--jobs", type=click.IntRange(1), default=2, metavar="N", help="Cells at a time.  [default: 2]"
+    "--jobs",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Cells at a time.  [default: 2, or a cluster's threads]",
 )
+@options.cluster
 @options.budget
 @options.output_format
-def grid(suite: Path, out: Path | None, jobs: int, budget: str | None, format: str) -> None:
+def grid(
+    suite: Path,
+    out: Path | None,
+    jobs: int | None,
+    cluster: str | None,
+    budget: str | None,
+    format: str,
+) -> None:
     """Run tools by models by tasks, each sandboxed, recorded and graded.
 
     Run it again to go on: finished cells are kept, and those that ended in an error are retried.
@@ -33,9 +44,9 @@ def grid(suite: Path, out: Path | None, jobs: int, budget: str | None, format: s
     from reheard.lab.suite import load_suite
 
     cells, board = load_suite(suite), Grid(suite, out, budget)
-    played = {
-        one.cell: one for one in notices.progress(board.play(cells, jobs), "Running", len(cells))
-    }
+    with options.workers(cluster, jobs, usual=2) as workers:
+        playing = notices.progress(board.play(cells, workers), "Running", len(cells))
+        played = {one.cell: one for one in playing}
     print_grid([played[cell] for cell in cells], format)
     notices.say(f"the runs are in {board.folder}")
 

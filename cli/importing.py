@@ -32,13 +32,11 @@ def import_(paths: tuple[Path, ...], out: Path | None) -> None:
     from reheard.traces.text import counted
 
     out = out or private_folder("runs")
-    importer, imported, failures = Importer(out), [], 0
-    for source in notices.progress(find_logs(paths), "Importing"):
-        try:
-            imported += importer.add(source)
-        except InputError as error:
-            notices.say(str(error))
-            failures += 1
+    attempts = notices.spreading(Importer(out).attempt, find_logs(paths), "Importing")
+    imported = [one for runs in attempts if isinstance(runs, list) for one in runs]
+    failures = [error for error in attempts if isinstance(error, InputError)]
+    for error in failures:
+        notices.say(str(error))
     if not imported and not failures:
         raise InputError(f"found no log to import; reheard reads those of {', '.join(IMPORTERS)}")
     if imported:

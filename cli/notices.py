@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import click
@@ -48,6 +48,15 @@ def held() -> Iterator[None]:
         _notices.held = False
         for message in list(_notices.said)[before:]:
             say(message)
+
+
+def spreading[Item, Result](
+    work: Callable[[Item], Result], items: Sequence[Item], doing: str
+) -> list[Result]:
+    from reheard.traces.pool import spread
+
+    with spread(work, items) as results:
+        return list(progress(results, doing, len(items)))
 
 
 def progress[Item](items: Iterable[Item], doing: str, total: int | None = None) -> Iterable[Item]:

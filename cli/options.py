@@ -10,8 +10,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+
     from reheard.analysis.price_file import OwnPrice
     from reheard.sandbox.task import Task
+    from reheard.traces.pool import Workers
 
 type Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -26,11 +29,25 @@ output_format = click.option(
 budget = click.option(
     "--budget", metavar="LIMIT", help="Stop at, say, 5usd, '2M tokens' or '100 calls'."
 )
+cluster = click.option(
+    "--cluster", metavar="ADDRESS", help="Do the jobs on the workers of this Dask scheduler."
+)
 python = click.option(
     "--python",
     metavar="PATH",
     help="The interpreter for your parser.  [default: the active environment's]",
 )
+
+
+def workers(cluster: str | None, jobs: int | None, usual: int) -> "AbstractContextManager[Workers]":
+    """`usual` is the number of jobs on this machine, where the user names none."""
+    if cluster:
+        from reheard.lab.cluster import cluster as on_cluster
+
+        return on_cluster(cluster, jobs)
+    from reheard.traces.pool import processes
+
+    return processes(jobs or usual)
 
 
 def together(*decorators: Decorator) -> Decorator:

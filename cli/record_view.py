@@ -3,16 +3,19 @@
 import shlex
 import sys
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import click
 
 from reheard.cli.notices import say
 from reheard.cli.outcome_view import explained
 from reheard.lab.recording import Recorded
-from reheard.lab.rerun import Reran
 from reheard.traces.call import Call, CallStats
 from reheard.traces.run import Run
 from reheard.traces.text import counted, one_line, printable
+
+if TYPE_CHECKING:
+    from reheard.lab.rerun import Reran
 
 
 def say_ready(address: str, variables: Mapping[str, str]) -> None:
@@ -43,7 +46,7 @@ def say_outcome(recorded: Recorded) -> None:
     say(f"run {summary.id} is in {recorded.run.folder}")
 
 
-def say_rerun(original: Run, reran: Reran) -> None:
+def say_rerun(original: Run, reran: "Reran") -> None:
     first_of_each = {divergence.what: divergence for divergence in reversed(reran.divergences)}
     for divergence in reversed(first_of_each.values()):
         where = f"round {divergence.round}"

@@ -75,6 +75,7 @@ def _gates(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) 
     metavar="N",
     help="Runs executed at a time.  [default: one a core]",
 )
+@options.cluster
 @options.output_format
 def replay(
     names: tuple[str, ...],
@@ -91,6 +92,7 @@ def replay(
     runners: dict[str, str],
     action_timeout: float,
     jobs: int | None,
+    cluster: str | None,
     format: str,
     **staging: Any,
 ) -> None:
@@ -109,14 +111,13 @@ def replay(
       reheard replay runs/ --parser agent.py:parse --fail-on lost,changed
       reheard replay last --execute
     """
-    from reheard.cli.replay_view import ReplayView
     from reheard.replay.cases import write_cases
     from reheard.replay.diff import Comparison
     from reheard.replay.parsers.specs import Loader
     from reheard.traces.store import find_runs
 
-    if not execute and (staging["task"] or staging["grade"] or runners):
-        raise click.UsageError("--task, --grade and --runner need --execute")
+    if not execute and (staging["task"] or staging["grade"] or runners or cluster):
+        raise click.UsageError("--task, --grade, --runner and --cluster need --execute")
     runs = find_runs(*names)
     with ExitStack() as stack:
         parsers = stack.enter_context(Loader(python, parser_timeout).open_pair(parser, baseline))
@@ -125,20 +126,25 @@ def replay(
             loader = Loader(python, parser_timeout, "guard")
             guards = stack.enter_context(loader.open_pair(guard or "builtin", guard_baseline))
         comparison = Comparison(*parsers, guards)
-        replaying = notices.progress(runs, "Replaying")
-        results = [comparison.replay(run, keep_steps=execute) for run in replaying]
+        with comparison.replaying(runs, keep_steps=execute) as replaying:
+            from reheard.cli import cost_views, replay_view  # slow to load, so while workers work
+
+            bill = cost_views.bill_of(runs)
+            results = list(notices.progress(replaying, "Replaying", len(runs)))
         comparison.check()
     if execute:
         from reheard.replay.executor import Executor
         from reheard.replay.rescore import Rescorer, Staging
+        from reheard.traces.pool import cores
 
         rescorer = Rescorer(
             staging=Staging(**staging), executor=Executor(runners), action_seconds=action_timeout
         )
-        results = list(notices.progress(rescorer.rescore(results, jobs), "Executing", len(runs)))
+        with options.workers(cluster, jobs, usual=min(cores(), len(runs))) as workers:
+            list(notices.progress(rescorer.rescore(results, workers), "Executing", len(runs)))
     if emit_cases:
         write_cases(results, emit_cases)
-    view = ReplayView(comparison, results)
+    view = replay_view.ReplayView(comparison, results, bill)
     view.print(format, show_all=show_all)
     if failed := [f"{view.totals[gate]:,} {gate}" for gate in fail_on if view.totals[gate]]:
         notices.say(f"failing, as asked, on {' and '.join(failed)}")

@@ -26,9 +26,8 @@ _ROW_FIELDS = ["run", "thread", "round", "change", "cause"]
 
 
 class ReplayView:
-    def __init__(self, comparison: Comparison, results: Sequence[Replayed]) -> None:
-        self._comparison, self._results = comparison, results
-        self._bill = Bill([replayed.run for replayed in results])
+    def __init__(self, comparison: Comparison, results: Sequence[Replayed], bill: Bill) -> None:
+        self._comparison, self._results, self._bill = comparison, results, bill
         self._differences = [(i, d) for i, one in enumerate(results) for d in one.differences]
         self._spent = self._bill.total()
         self._wasted = self._bill.of(

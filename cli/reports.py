@@ -36,8 +36,8 @@ def report(
     \b
       reheard report runs/ -o report.html
     """
-    from reheard.analysis.costs import Bill
     from reheard.analysis.report import render
+    from reheard.cli.cost_views import bill_of
     from reheard.replay.audit import audit
     from reheard.replay.diff import Comparison
     from reheard.replay.parsers.specs import Loader
@@ -47,10 +47,11 @@ def report(
     if parser or baseline:
         with Loader(python).open_pair(parser or "builtin", baseline) as parsers:
             comparison = Comparison(*parsers)
-            replays = [comparison.replay(run) for run in notices.progress(runs, "Replaying")]
+            with comparison.replaying(runs) as replaying:
+                replays = list(notices.progress(replaying, "Replaying", len(runs)))
             comparison.check()
-    found = [audit(run) for run in notices.progress(runs, "Auditing")]
-    output.write_text(render(Bill(runs, prices), found, replays), encoding="utf-8")
+    found = notices.spreading(audit, runs, "Auditing")
+    output.write_text(render(bill_of(runs, prices), found, replays), encoding="utf-8")
     notices.say(f"wrote {output}")
 
 
@@ -72,10 +73,9 @@ def export(name: str, format: str, output: Path | None, prices: "list[OwnPrice]"
       reheard export runs/ --to parquet -o calls.parquet
     """
     from reheard.analysis import exports
-    from reheard.analysis.costs import Bill
     from reheard.traces.store import find_runs
 
     if format == "parquet" and output is None and sys.stdout.isatty():
         raise click.UsageError("Parquet is binary; name a file with -o")
-    data = exports.export(Bill(find_runs(name), prices), format)
+    data = exports.export(find_runs(name), format, prices)
     (output.write_bytes if output else sys.stdout.buffer.write)(data)

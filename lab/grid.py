@@ -5,8 +5,8 @@ import hashlib
 import re
 import subprocess
 import sys
+from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -17,6 +17,7 @@ from reheard.sandbox.objects import Objects, changed
 from reheard.sandbox.scene import scene_of
 from reheard.traces.call import CallStats
 from reheard.traces.errors import InputError
+from reheard.traces.pool import Workers
 from reheard.traces.run import TRACE, Run
 from reheard.traces.store import list_in_store, private_folder
 from reheard.traces.text import one_line
@@ -42,7 +43,7 @@ class Grid:
         self._suite, self._budget_text = suite, budget
         self._budget = budget and Budget.parse(budget, self.folder)
 
-    def play(self, cells: Sequence[Cell], jobs: int) -> Iterator[Played]:
+    def play(self, cells: Sequence[Cell], workers: Workers) -> Iterator[Played]:
         """Each cell as it ends."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with (self.folder / ".lock").open("w") as lock:
@@ -50,49 +51,65 @@ class Grid:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError as error:
                 raise InputError(f"another grid is at work in {self.folder}") from error
-            pool = ThreadPoolExecutor(jobs)
-            try:
-                for future in as_completed([pool.submit(self._play, cell) for cell in cells]):
-                    yield future.result()
-            finally:
-                pool.shutdown(cancel_futures=True)
+            finished = {cell: played for cell in cells if (played := self._finished(cell))}
+            yield from finished.values()
+            waiting = deque(cell for cell in cells if cell not in finished)
+
+            def affordable() -> Iterator[Cell]:
+                while waiting and not self._overrun():
+                    yield waiting.popleft()
+
+            yield from workers.each(self._play, affordable())
+            why = self._overrun() if waiting else None
+            yield from (Played(cell, None, why or SPENT) for cell in waiting)
+
+    def _overrun(self) -> str | None:
+        return self._budget.overrun(self.folder) if self._budget else None
+
+    def _attempts(self, cell: Cell) -> list[Path]:
+        """Every one is kept, since a failed one may have been billed."""
+        return sorted(
+            trace.parent
+            for trace in (self.folder / cell.name).glob(f"attempt-[0-9][0-9][0-9]/{TRACE}")
+        )
+
+    def _finished(self, cell: Cell) -> Played | None:
+        attempts = self._attempts(cell)
+        played = _judged(cell, Run(attempts[-1])) if attempts else None
+        return played if played and played.error is None else None
 
     def _play(self, cell: Cell) -> Played:
-        """Every attempt is kept, since a failed one may have been billed."""
-        attempts = self.folder / cell.name
-        earlier = sorted(attempts.glob(f"*/{TRACE}"))
-        if earlier and (played := _judged(cell, Run(earlier[-1].parent))).error is None:
-            return played
-        if self._budget and (why := self._budget.overrun(self.folder)):
-            return Played(cell, None, why)
-        out = attempts / f"attempt-{len(earlier) + 1:03}"
-        budget = [f"--budget={self._budget_text}"] * bool(self._budget)
-        attempts.mkdir(parents=True, exist_ok=True)
-        with TemporaryFile() as output:
-            record = [
-                sys.executable,
-                "-m",
-                "reheard.cli",
-                "record",
-                f"--out={out}",
-                f"--grid-folder={self.folder}",
-                *budget,
-            ]
-            subprocess.run(
-                [*record, *cell.words],
-                cwd=self._suite.parent,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                check=False,
-            )
-            output.seek(max(output.tell() - 2000, 0))
-            said = output.read().decode(errors="replace").strip().rpartition("\n")[2]
+        (folder := self.folder / cell.name).mkdir(parents=True, exist_ok=True)
+        # The recorder holds this lock too. If it outlives us, the next to try waits for its result.
+        with (folder / ".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if played := self._finished(cell):
+                return played
+            earlier = self._attempts(cell)
+            number = int(earlier[-1].name.removeprefix("attempt-")) if earlier else 0
+            said = self._record(cell, out := folder / f"attempt-{number + 1:03}", lock.fileno())
         if not (out / TRACE).exists():
             return Played(cell, None, one_line(said.removeprefix("reheard: "), 300))
         if self.folder.is_relative_to(private_folder("grids")):
             list_in_store(Run(out))
         return _judged(cell, Run(out))
+
+    def _record(self, cell: Cell, out: Path, lock: int) -> str:
+        """The last line that the recorder printed."""
+        options = [f"--out={out}", f"--grid-folder={self.folder}"]
+        options += [f"--budget={self._budget_text}"] * bool(self._budget)
+        with TemporaryFile() as output:
+            subprocess.run(
+                [sys.executable, "-P", "-m", "reheard.cli", "record", *options, *cell.words],
+                cwd=self._suite.parent,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=[lock],
+                check=False,
+            )
+            output.seek(max(output.tell() - 2000, 0))
+            return output.read().decode(errors="replace").strip().rpartition("\n")[2]
 
 
 def _judged(cell: Cell, run: Run) -> Played:

@@ -51,7 +51,7 @@ _NAMES_AN_ERROR = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    call: Call
+    seq: int
     kind: Kind
     dialect: str | None
     detail: str
@@ -123,22 +123,22 @@ def findings_in(rounds: Sequence[Round]) -> list[Finding]:
         is_main = thread[-1].turn is last
         if is_main or len(thread) > 1:  # a title or a summary is not meant to act
             findings += _in_thread(thread, is_main=is_main)
-    return sorted(findings, key=lambda finding: finding.call.seq)
+    return sorted(findings, key=lambda finding: finding.seq)
 
 
 def _in_thread(rounds: Sequence[Round], *, is_main: bool) -> Iterator[Finding]:
     habits = _Habits(rounds)
     previous = None
     for round in rounds:
-        call, dialect = round.turn.call, round.reading.dialect
+        seq, dialect = round.turn.call.seq, round.reading.dialect
         fault = _fault(round, habits)
         if fault:
-            yield Finding(call, fault[0], dialect, fault[1])
+            yield Finding(seq, fault[0], dialect, fault[1])
         elif is_main and round is rounds[-1] and _stalls(round):
-            yield Finding(call, "stall", None, "the run ended on a promise")
+            yield Finding(seq, "stall", None, "the run ended on a promise")
         exchange = round.attempt, round.wording
         if exchange == previous and (fault or round.failure):
-            yield Finding(call, "loop", dialect, "the same failed round again")
+            yield Finding(seq, "loop", dialect, "the same failed round again")
         previous = exchange
 
 

@@ -1,15 +1,18 @@
 """Puts a run's replies through two parsers, and says where and why they differ."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal
 
 from reheard.replay.actions import Action, Code, same_action
-from reheard.replay.parsers.base import Parsed, Parser
+from reheard.replay.parsers.base import Builtin, Nothing, Parsed, Parser
 from reheard.replay.stall import is_stall
 from reheard.replay.turns import Turn, main_thread, turns_of
 from reheard.traces.call import CallReply
+from reheard.traces.pool import spread
 from reheard.traces.run import Run
 from reheard.traces.summary import Outcome
 
@@ -79,6 +82,15 @@ class Comparison:
     baseline: Parser
     guards: tuple[Parser, Parser] | None = None
     """The new one, then the old."""
+
+    def replaying(
+        self, runs: Sequence[Run], *, keep_steps: bool = False
+    ) -> AbstractContextManager[Iterator[Replayed]]:
+        """Each run's replay, in order. A user's parser is one process, and takes them in turn."""
+        replay = partial(self.replay, keep_steps=keep_steps)
+        parsers = self.parser, self.baseline, *(self.guards or ())
+        is_ours = all(isinstance(parser, Builtin | Nothing) for parser in parsers)
+        return spread(replay, runs) if is_ours else nullcontext(map(replay, runs))
 
     def replay(self, run: Run, *, keep_steps: bool = False) -> Replayed:
         turns = turns_of(run.read(CallReply))

@@ -3,9 +3,8 @@
 import os
 import shlex
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec import structs
@@ -20,6 +19,7 @@ from reheard.sandbox.scene import Grader, Scene, graded_by, scene_for, scene_of
 from reheard.sandbox.stage import Copy, Stage
 from reheard.sandbox.task import Task
 from reheard.traces.errors import InputError, SandboxError
+from reheard.traces.pool import Workers
 from reheard.traces.redaction import MARKER
 from reheard.traces.run import Run
 from reheard.traces.summary import Outcome, Result
@@ -61,25 +61,26 @@ class Rescorer:
     executor: Executor = field(default_factory=Executor)
     action_seconds: float = ACTION_SECONDS
 
-    def rescore(self, results: Sequence[Replayed], jobs: int | None = None) -> Iterator[Replayed]:
-        """Each with its outcome. Among several, a run that lacks what it takes is inconclusive."""
+    def rescore(self, results: Sequence[Replayed], workers: Workers) -> Iterator[Replayed]:
+        """Gives each its outcome, and yields it then. Among several, a run that lacks what it takes
+        is inconclusive."""
         lacking = []
-
-        def scored(replayed: Replayed) -> Replayed:
-            try:
-                outcome = self.outcome(replayed)
-            except InputError as error:
-                lacking.append(error)
-                outcome = inconclusive(replayed.run.summary.result, str(error))
-            return replace(replayed, outcome=outcome, steps=[])
-
-        pool = ThreadPoolExecutor(jobs or os.cpu_count())  # the work is in other processes
-        try:
-            yield from pool.map(scored, results)
-        finally:
-            pool.shutdown(cancel_futures=True)
+        for index, outcome in workers.each(self._attempt, enumerate(results)):
+            replayed = results[index]
+            if isinstance(outcome, InputError):
+                lacking.append(outcome)
+                outcome = inconclusive(replayed.run.summary.result, str(outcome))
+            replayed.outcome, replayed.steps = outcome, []
+            yield replayed
         if lacking and len(lacking) == len(results):
             raise lacking[0]
+
+    def _attempt(self, job: tuple[int, Replayed]) -> tuple[int, Outcome | InputError]:
+        index, replayed = job
+        try:
+            return index, self.outcome(replayed)
+        except InputError as error:
+            return index, error
 
     def outcome(self, replayed: Replayed) -> Outcome:
         """Raises InputError for a run that lacks what it takes, and SandboxError."""

@@ -11,7 +11,7 @@ TOOLS = [{"type": "function", "function": {"name": "ls"}}]
 
 
 def found(*arguments, **options):
-    return [(one.call.round, one.kind) for one in audit(conversation("run", *arguments, **options))]
+    return [(one.seq, one.kind) for one in audit(conversation("run", *arguments, **options))]
 
 
 @pytest.mark.parametrize("complaint", ["I found no code block in your reply.", "Réessayez.", "E42"])

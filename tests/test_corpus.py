@@ -16,7 +16,7 @@ from provider import response, streamed
 from support import PROJECT, exchange, make_run, reheard, reheard_json, serving
 from test_bridge import Clients
 
-from reheard.analysis import Bill
+from reheard.analysis import calls_frame
 from reheard.replay import is_stall, parse
 from reheard.traces import find_runs
 from reheard.traces.wires import WIRES
@@ -113,7 +113,7 @@ def test_every_reply_reads_alike_in_each_wires_sdk_once_translated(exchanges, pr
 @pytest.fixture
 def priced_calls(exchanges):
     answered = [exchange(*bodies_of(row), row["url"]) for row in exchanges if row["status"] == 200]
-    return Bill([make_run("run", answered)]).calls.to_dicts()
+    return calls_frame([make_run("run", answered)]).to_dicts()
 
 
 def test_dollars_equal_those_of_genai_prices(priced_calls):

@@ -20,7 +20,7 @@ def pack(body: bytes, base: bytes | None = None) -> bytes:
     # At the default sizes zstd would see only the end of a large base.
     window_log = max((len(base) + len(body)).bit_length(), zstandard.WINDOWLOG_MIN)
     table_log = min(max(window_log - 3, zstandard.HASHLOG_MIN), 24)
-    level = 3 if len(base) < 2**24 else 5  # the faster levels index only 16 MB of a dictionary
+    level = 1 if len(base) < 2**24 else 5  # the faster levels index only 16 MB of a dictionary
     parameters = zstandard.ZstdCompressionParameters.from_level(
         level, window_log=window_log, hash_log=table_log, chain_log=table_log, write_checksum=1
     )

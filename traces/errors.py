@@ -23,3 +23,7 @@ class SandboxError(ReheardError):
 
 class ProviderError(ReheardError):
     """The model's provider refused a call of ours, or could not be reached."""
+
+
+class ClusterError(ReheardError):
+    """A cluster cannot be reached, or is not set up to do our jobs."""

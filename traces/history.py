@@ -1,6 +1,6 @@
 """A conversation stored as its difference from the parent's, and put together again."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 
 from reheard.traces.call import Call, Splice
@@ -21,11 +21,14 @@ def difference(old: Sequence[int], new: Sequence[int]) -> tuple[tuple[Splice, ..
     return tuple(splices), stored
 
 
-def prompts_of(calls: Iterable[Call]) -> Iterator[tuple[Call, Prompt | None, Prompt]]:
+def prompts_of(calls: Sequence[Call]) -> Iterator[tuple[Call, Prompt | None, Prompt]]:
     """Each call with its parent's prompt and its own. One whose parent is lost is left out."""
     prompts: dict[int | None, Prompt] = {}
+    last_child = {call.parent: call.seq for call in calls}
     for call in calls:
-        before = prompts.get(call.parent)
+        before = (prompts.pop if last_child[call.parent] == call.seq else prompts.get)(
+            call.parent, None
+        )
         if call.thread is not None and (before or call.parent is None):
             prompts[call.seq] = extended(before or Prompt(), call)
             yield call, before, prompts[call.seq]

@@ -1,5 +1,6 @@
 """Finds logs under the paths that a user gives, and stores each as a run."""
 
+import fcntl
 import gzip
 import hashlib
 import logging
@@ -7,6 +8,7 @@ import os
 import re
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from io import BytesIO, TextIOWrapper
@@ -22,6 +24,7 @@ from reheard.traces.importers.swebench import Reports
 from reheard.traces.jsontext import loads
 from reheard.traces.redaction import Redactor
 from reheard.traces.run import SUMMARY, TRACE, TRANSCRIPT, Run
+from reheard.traces.store import DRAFT
 from reheard.traces.summary import Summary
 from reheard.traces.writer import RunWriter
 
@@ -67,6 +70,13 @@ class Importer:
         self._out = out
         self._reports = Reports()
 
+    def attempt(self, source: Source) -> list[Imported] | InputError:
+        """One bad file must not stop the rest."""
+        try:
+            return self.add(source)
+        except InputError as error:
+            return error
+
     def add(self, source: Source) -> list[Imported]:
         """Store a file's runs. One that is already there only has its grade brought up to date."""
         file = _read(source.path)
@@ -89,26 +99,45 @@ class Importer:
         self._out.mkdir(mode=0o700, parents=True, exist_ok=True)
         result = log.task and self._reports.grade(source.path, source.root, log.task, log.model)
         name = re.sub(r"[^\w.-]+", "-", log.task or log.tool or "")[:60].strip(".-") or "run"
-        with TemporaryDirectory(prefix=".draft", dir=self._out) as scratch:  # never half a run
-            writer = RunWriter(Path(scratch, "new"), Summary(id=name, source="imported"))
+        with TemporaryDirectory(prefix=DRAFT, dir=self._out) as scratch:  # never half a run
+            writer = RunWriter(Path(scratch), Summary(id=name, source="imported"))
             facts = _fill(writer, log)
             trace = writer.run.trace.read_bytes()
-            for content in trace.partition(b"\n")[0], trace:
-                run = Run(self._out / f"{name}-{hashlib.sha256(content).hexdigest()[:10]}")
-                known = run.trace.read_bytes() if run.trace.exists() else b""
-                if trace.startswith(known) or known.startswith(trace):
-                    break
-            graded = run.summary.result if known else None
-            writer.finish(id=run.folder.name, result=result or graded, **facts)
             if not trace:
+                writer.finish()
                 return None
-            if len(trace) > len(known):
-                run.folder.mkdir(mode=0o700, exist_ok=True)
-                for file in SUMMARY, TRANSCRIPT, TRACE:
-                    (writer.run.folder / file).replace(run.folder / file)
-            elif result and result != graded:
-                run.save(structs.replace(run.summary, result=result))
+            with self._holding(id := _id_of(name, trace.partition(b"\n")[0])):
+                run, known = self._stored(id)
+                if not (trace.startswith(known) or known.startswith(trace)):
+                    run, known = self._stored(_id_of(name, trace))
+                graded = run.summary.result if known else None
+                writer.finish(id=run.folder.name, result=result or graded, **facts)
+                if len(trace) > len(known):
+                    run.folder.mkdir(mode=0o700, exist_ok=True)
+                    for file in SUMMARY, TRANSCRIPT, TRACE:
+                        (writer.run.folder / file).replace(run.folder / file)
+                elif result and result != graded:
+                    run.save(structs.replace(run.summary, result=result))
         return Imported(Run(run.folder), is_new=len(trace) > len(known))
+
+    def _stored(self, id: str) -> tuple[Run, bytes]:
+        run = Run(self._out / id)
+        return run, run.trace.read_bytes() if run.trace.exists() else b""
+
+    @contextmanager
+    def _holding(self, id: str) -> Iterator[None]:
+        """Another worker may have a copy of the same log, or another branch of it."""
+        (self._out / id).mkdir(mode=0o700, exist_ok=True)
+        folder = os.open(self._out / id, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(folder)
+
+
+def _id_of(name: str, content: bytes) -> str:
+    return f"{name}-{hashlib.sha256(content).hexdigest()[:10]}"
 
 
 def _why_unread(file: LogFile) -> str:

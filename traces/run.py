@@ -30,12 +30,21 @@ class Run:
     """One recorded execution of a tool."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder = Path(folder)
-        self.trace = self.folder / TRACE
+        self.location = os.fspath(folder)
+        self.notices: list[str] = []
+        """The warnings that reading it has logged."""
         self._last_request: tuple[int, bytes] | None = None
 
     def __repr__(self) -> str:
-        return f"Run({str(self.folder)!r})"
+        return f"Run({self.location!r})"
+
+    @cached_property
+    def folder(self) -> Path:
+        return Path(self.location)
+
+    @cached_property
+    def trace(self) -> Path:
+        return self.folder / TRACE
 
     @property
     def id(self) -> str:
@@ -51,7 +60,7 @@ class Run:
         summary = with_totals(known, self.read(CallStats))
         if stored and not self._is_being_recorded():
             summary = msgspec.structs.replace(summary, ended="crash", cut_short=True)
-            log.warning("run %s was cut short: its recorder was killed", summary.id)
+            self._warn(f"run {summary.id} was cut short: its recorder was killed")
             with suppress(OSError):  # a read-only copy still opens
                 self.save(summary)
         return summary
@@ -85,7 +94,7 @@ class Run:
             )
         if damaged:
             numbers = ", ".join(map(str, damaged[:10])) + (", …" if damaged[10:] else "")
-            log.warning("%s: line %s is damaged and was left out", self.trace, numbers)
+            self._warn(f"{self.trace}: line {numbers} is damaged and was left out")
 
     def prompt(self, call: Call) -> Prompt:
         """The system prompt, tools and all messages that `call` sent."""
@@ -123,6 +132,10 @@ class Run:
         self._replace(SUMMARY, [msgspec.json.format(dumps(msgspec.to_builtins(summary))), "\n"])
         self.summary = summary
 
+    def _warn(self, notice: str) -> None:
+        self.notices.append(notice)
+        log.warning("%s", notice)
+
     def _replace(self, name: str, texts: Iterable[str]) -> None:
         with NamedTemporaryFile(
             "w", encoding="utf-8", dir=self.folder, prefix=".", delete_on_close=False
@@ -138,7 +151,7 @@ class Run:
         except FileNotFoundError:
             return None
         except (ValueError, RecursionError) as error:
-            log.warning("%s is damaged (%s); using the trace alone", self.folder / SUMMARY, error)
+            self._warn(f"{self.folder / SUMMARY} is damaged ({error}); using the trace alone")
             return None
         self._check_version(summary.v)
         return summary

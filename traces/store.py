@@ -4,12 +4,15 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 
 import platformdirs
 
 from reheard.traces.errors import InputError
 from reheard.traces.run import SUMMARY, TRACE, TRANSCRIPT, Run
+
+CACHE, DRAFT = "cache", ".draft"
 
 
 def home() -> Path:
@@ -45,7 +48,8 @@ def find_runs(*names: str | os.PathLike[str]) -> list[Run]:
     With no name, every run in the store.
     """
     folders = [folder for name in names for folder in _named(name)] if names else _stored()
-    return [Run(folder) for folder in {os.path.realpath(f): f for f in folders}.values()]
+    by_inode = {os.stat(folder)[1:3]: folder for folder in folders}
+    return list(map(Run, by_inode.values()))
 
 
 def open_run(name: str | os.PathLike[str]) -> Run:
@@ -55,22 +59,23 @@ def open_run(name: str | os.PathLike[str]) -> Run:
     return runs[0]
 
 
-def _named(name: str | os.PathLike[str]) -> list[Path]:
+def _named(name: str | os.PathLike[str]) -> list[str]:
     path = Path(name).expanduser()
     if path.name in (TRACE, SUMMARY, TRANSCRIPT):
         path = path.parent
-    if found := list(_under(path)):
+    if found := list(_under(str(path))):
         return found
     stored = _stored()
     if name == "last":
         if not stored:
             raise InputError("no run is recorded yet; try: reheard record -- YOUR-TOOL")
-        return [max(stored, key=lambda folder: (folder / TRACE).stat().st_mtime_ns)]
+        return [max(stored, key=lambda folder: os.stat(f"{folder}/{TRACE}").st_mtime_ns)]
     wanted = os.fspath(name).lower()
-    matches = [folder for folder in stored if wanted and folder.name.lower().startswith(wanted)]
-    matches = [folder for folder in matches if folder.name.lower() == wanted] or matches
+    ids = {folder: os.path.basename(folder) for folder in stored}
+    matches = [folder for folder in stored if wanted and ids[folder].lower().startswith(wanted)]
+    matches = [folder for folder in matches if ids[folder].lower() == wanted] or matches
     if len(matches) > 1:
-        some = ", ".join(folder.name for folder in matches[:3])
+        some = ", ".join(ids[folder] for folder in matches[:3])
         raise InputError(f"{name} begins {len(matches):,} run ids, such as {some}; type more of it")
     if matches:
         return matches
@@ -79,17 +84,34 @@ def _named(name: str | os.PathLike[str]) -> list[Path]:
     raise InputError(f"no such run or folder: {name}; `reheard runs` lists the recorded ones")
 
 
-def _stored() -> list[Path]:
-    folders = sorted((home() / "runs").glob("[!.]*"))
-    return [folder for folder in folders if (folder / TRACE).is_file()]
+def _stored() -> list[str]:
+    store = home() / "runs"
+    children = _children(str(store)) if store.is_dir() else []
+    return [child.path for child in children if child.name[0] != "." and _is_run(child.path)]
 
 
-def _under(root: Path) -> Iterator[Path]:
-    if (root / TRACE).is_file():
+def _under(root: str) -> Iterator[str]:
+    """Paths stay text here, since a store may hold very many."""
+    if _is_run(root):
         yield root
         return
-    for parent, folders, _ in os.walk(root):
-        children = [Path(parent, name) for name in sorted(folders) if not name.startswith(".draft")]
-        runs = {child for child in children if (child / TRACE).is_file()}
-        yield from sorted(runs)
-        folders[:] = [child.name for child in children if child not in runs]
+    deeper = []
+    for child in _children(root):
+        if _is_run(child.path):
+            yield child.path.removeprefix("./")
+        elif not child.is_symlink():
+            deeper.append(child.path)
+    for folder in deeper:
+        yield from _under(folder)
+
+
+def _children(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        found = [it for it in os.scandir(folder) if it.is_dir() and not it.name.startswith(DRAFT)]
+    except OSError:
+        return []
+    return sorted(found, key=attrgetter("name"))
+
+
+def _is_run(folder: str) -> bool:
+    return os.path.isfile(f"{folder}/{TRACE}")

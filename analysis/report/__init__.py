@@ -31,7 +31,7 @@ def render(bill: Bill, found: Sequence[Sequence[Finding]], replays: Sequence[Rep
     """`found` holds the audit of each of the bill's runs."""
     runs = bill.by_run()
     key = "tool" if runs["tool"].n_unique() > 1 else "model"
-    wasted = [(index, one.call.seq) for index, findings in enumerate(found) for one in findings]
+    wasted = [(index, one.seq) for index, findings in enumerate(found) for one in findings]
     arms = bill.by(["tool", "model"], wasted).to_dicts()
     for arm in arms:
         varied = [name for name in ("tool", "model") if len({one[name] for one in arms}) > 1]
@@ -92,7 +92,7 @@ def _prompt_sizes(bill: Bill, arms: Sequence[dict[str, Any]]) -> pl.DataFrame:
 def _run_pages(
     bill: Bill, runs: pl.DataFrame, found: Sequence[Sequence[Finding]]
 ) -> Iterator[dict[str, Any]]:
-    indexes = {str(run.folder): index for index, run in enumerate(bill.runs)}
+    indexes = {run.location: index for index, run in enumerate(bill.runs)}
     room = _ROUNDS_BUDGET
     for row in (
         runs.sort("cost_usd", descending=True, nulls_last=True).head(_MOST_RUNS_LISTED).to_dicts()
@@ -103,14 +103,14 @@ def _run_pages(
             room -= _MARKUP_OF_A_ROUND + len(round["reply"]) + len(round["feedback"])
         yield row | {
             "rounds": rounds if room > 0 else None,
-            "wasted": len({f.call.seq for f in found[index]}),
+            "wasted": len({f.seq for f in found[index]}),
         }
 
 
 def _rounds(run: Run, findings: Sequence[Finding]) -> list[dict[str, Any]]:
     marks = defaultdict(list)
     for finding in findings:
-        marks[finding.call.seq].append(finding.kind)
+        marks[finding.seq].append(finding.kind)
     return [
         {
             "call": round.turn.call,

@@ -43,7 +43,7 @@ class Reports:
     def _in(self, folder: Path) -> dict[Path, dict[str, Result]]:
         if folder not in self._by_folder:
             paths = (path for path in folder.glob("*.json") if ".traj" not in path.name)
-            self._by_folder[folder] = {path: _grades(path) for path in paths if path.is_file()}
+            self._by_folder[folder] = {p: it for p in paths if p.is_file() and (it := _grades(p))}
         return self._by_folder[folder]
 
 
