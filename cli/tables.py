@@ -13,7 +13,7 @@ import click
 import msgspec
 from rich.cells import cell_len, set_cell_size
 
-from reheard.traces.jsontext import dumps
+from reheard.traces.jsontext import dumps, encode
 from reheard.traces.text import dollars, markdown_inline, one_line, printable, tokens
 
 type Row = Mapping[str, Any]
@@ -54,7 +54,8 @@ UNPRICED = Column("unpriced_calls", "unpriced", count, is_number=True, optional=
 
 
 def print_json(value: Any) -> None:
-    click.echo(msgspec.json.format(dumps(msgspec.to_builtins(value))))
+    click.echo(msgspec.json.format(encode(value)), nl=False)
+    click.echo()
 
 
 def print_rows(rows: Sequence[Row], columns: Sequence[Column], format: str) -> None:

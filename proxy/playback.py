@@ -85,9 +85,8 @@ class Playback:
             return None
         if self._strict and self.divergences:
             raise NoReplyError("the run has left its recording, and --strict stops it there")
-        prompt = wire.read_request(as_object(loads_or_none(exchange.request.decoded().body)), path)
         try:
-            return self._match(wire, prompt, path)
+            return self._match(wire, exchange.request.decoded().body, path)
         except NoReplyError:
             if self.is_live:
                 return None
@@ -102,7 +101,8 @@ class Playback:
             detail = f"the tool stopped after round {served} of {max(rounds)}"
             self.divergences.append(Divergence(self._main, served + 1, "course", detail))
 
-    def _match(self, wire: Wire, prompt: Prompt, path: str) -> Canned | None:
+    def _match(self, wire: Wire, body: bytes, path: str) -> Canned | None:
+        prompt = wire.read_request(as_object(loads_or_none(body)), path)
         self._asked += 1
         asked = Call(v=FORMAT_VERSION, seq=self._asked, source="replayed")
         placed, thread, is_new = self._place(asked, wire, prompt)
@@ -118,8 +118,10 @@ class Playback:
                 thread, round, f"the recording has no round {round} of this thread"
             )
         call = attempts[min(self._served.get((thread, round), 0), len(attempts) - 1)]
-        body = as_object(loads_or_none(self._run.request_body(call) or b""))
-        then = wire.read_request(body, unquote(urlsplit(call.url or "").path))
+        old_body, old_path = self._run.request_body(call), unquote(urlsplit(call.url or "").path)
+        then = prompt
+        if (old_body, old_path) != (body, path):
+            then = wire.read_request(as_object(loads_or_none(old_body or b"")), old_path)
         if (call.wire, then.model, then.stream) != (wire.name, prompt.model, prompt.stream):
             self._heard(thread, round, differs=False)
             how = f"{then.model}, {'' if then.stream else 'not '}streamed"

@@ -5,10 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from reheard.replay.diff import Replayed
-from reheard.traces.jsontext import dumps
+from reheard.traces.jsontext import encode
 from reheard.traces.text import counted
 
 log = logging.getLogger(__name__)
@@ -22,7 +20,7 @@ def write_cases(results: Iterable[Replayed], path: Path) -> None:
             case = {"text": difference.turn.reply.text, "model": difference.turn.call.model}
             case |= {"run": replayed.run.id, **difference.as_row()}
             cases.setdefault(difference.turn.reply.text, case)
-    lines = (dumps(msgspec.to_builtins(cases[text])) + "\n" for text in sorted(cases, key=len))
+    lines = (encode(cases[text]) + b"\n" for text in sorted(cases, key=len))
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("".join(lines), encoding="utf-8")
+    path.write_bytes(b"".join(lines))
     log.info("wrote %s to %s", counted(len(cases), "case"), path)

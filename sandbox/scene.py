@@ -19,7 +19,7 @@ from reheard.sandbox.task import Task
 from reheard.traces.call import FORMAT_VERSION
 from reheard.traces.credentials import is_secret_name
 from reheard.traces.errors import InputError, SandboxError
-from reheard.traces.jsontext import dumps
+from reheard.traces.jsontext import encode
 from reheard.traces.redaction import Redactor
 from reheard.traces.store import home, private_folder
 
@@ -68,7 +68,7 @@ class Scene(Struct, frozen=True, kw_only=True):
         file = private_folder("scenes") / _file_name(run_id)
         draft = file.with_suffix(".draft")
         draft.touch(0o600)
-        draft.write_text(dumps(msgspec.to_builtins(self)), encoding="utf-8")
+        draft.write_bytes(encode(self))
         draft.replace(file)
 
 

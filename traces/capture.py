@@ -10,7 +10,7 @@ import msgspec
 
 from reheard.traces.call import FORMAT_VERSION, Call, CallError, Header, Payload, Reply, Source
 from reheard.traces.encodings import Decoded, decode
-from reheard.traces.jsontext import as_object, as_text, dumps, loads_or_none
+from reheard.traces.jsontext import as_object, as_text, encode, loads_or_none
 from reheard.traces.messages import Prompt
 from reheard.traces.providers import provider_at
 from reheard.traces.redaction import Redactor
@@ -180,7 +180,7 @@ def _read_binary(wire: Wire, body: bytes, redactor: Redactor) -> tuple[Reading, 
 
 def _scrubbed(reply: Reply | None, redactor: Redactor) -> Reply | None:
     """The reply without its secrets, or None if it holds none."""
-    text = dumps(msgspec.to_builtins(reply)).encode()
+    text = encode(reply)
     redactor.excuse_printed(text)
     scrubbed = redactor.scrub(text)
     return None if scrubbed == text else msgspec.json.decode(scrubbed, type=Reply)

@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any
 
+import msgspec
 import orjson
 
 type Object = dict[str, Any]
@@ -39,6 +40,14 @@ def dumps(value: Any) -> str:
         return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
+def encode(value: Any) -> bytes:
+    """As `dumps`, for our own structs and dataclasses too."""
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:  # a lone surrogate
+        return dumps(msgspec.to_builtins(value)).encode()
+
+
 def as_object(value: Any) -> Object:
     return value if isinstance(value, dict) else {}
 
@@ -66,4 +75,6 @@ def as_number(value: Any) -> float | None:
 
 
 def as_count(value: Any) -> int:
+    if type(value) is int and 0 <= value < _LARGEST_COUNT:
+        return value
     return int(as_number(value) or 0)

@@ -15,7 +15,7 @@ import msgspec
 from reheard.traces.call import FORMAT_VERSION, Call, CallStats
 from reheard.traces.errors import TraceError
 from reheard.traces.history import extended
-from reheard.traces.jsontext import as_count, as_object, dumps, loads_or_none
+from reheard.traces.jsontext import as_count, as_object, encode, loads_or_none
 from reheard.traces.messages import Prompt
 from reheard.traces.summary import Summary, with_totals
 from reheard.traces.transcript import transcript
@@ -129,7 +129,7 @@ class Run:
     def save(self, summary: Summary) -> None:
         """Write the summary, and the transcript to go with it."""
         self._replace(TRANSCRIPT, (f"{part}\n\n" for part in transcript(summary, self.calls())))
-        self._replace(SUMMARY, [msgspec.json.format(dumps(msgspec.to_builtins(summary))), "\n"])
+        self._replace(SUMMARY, [msgspec.json.format(encode(summary).decode()), "\n"])
         self.summary = summary
 
     def _warn(self, notice: str) -> None:

@@ -21,7 +21,7 @@ from reheard.traces.messages import Message, Prompt, Tool
 _REMEMBERED_CALLS = 2048  # keeps a standing proxy's memory flat
 _CANDIDATES = 256
 _QUOTE_LENGTH = 80
-_ASKS_FOR_SUMMARY = re.compile(r"summar|compact|condens|state_snapshot", re.IGNORECASE)
+_ASKS_FOR_SUMMARY = ("summar", "compact", "condens", "state_snapshot")
 _GIVES_SUMMARY = re.compile(
     r"summary of (?:the |our )?(?:\w+ )?(?:conversation|work|history|turns|progress|session)"
     r"|conversation (?:summary|so far)|(?:previous|earlier) conversation|summary so far",
@@ -270,4 +270,5 @@ def likeness(one: str, other: str) -> float:
 
 def _asks_for_summary(prompt: Prompt) -> bool:
     last = prompt.messages[-1].text if prompt.messages else ""
-    return any(map(_ASKS_FOR_SUMMARY.search, (prompt.system[:500], last[:500], last[-500:])))
+    edges = f"{prompt.system[:500]} {last[:500]} {last[-500:]}".lower()
+    return any(word in edges for word in _ASKS_FOR_SUMMARY)

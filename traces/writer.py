@@ -5,14 +5,13 @@ import os
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from msgspec import structs
 
 from reheard.traces.bodies import RequestPacker, pack
 from reheard.traces.call import Bridged, Call, CallStats, Payload
 from reheard.traces.capture import Entry
 from reheard.traces.errors import InputError
-from reheard.traces.jsontext import dumps
+from reheard.traces.jsontext import encode
 from reheard.traces.messages import Message
 from reheard.traces.redaction import MARKER
 from reheard.traces.run import SUMMARY, TRACE, TRANSCRIPT, Run
@@ -64,10 +63,10 @@ class RunWriter:
             call = structs.replace(call, bridged=_bridged(entry, entry.upstream))
         messages = tuple(map(_without_opaque, call.messages))
         call = structs.replace(call, messages=messages, request=request, response=response)
-        line = _encode(call)
+        line = encode(call)
         if call.source == "imported" and MARKER.encode() in line:  # a log is scrubbed as a whole
             call = structs.replace(call, redacted=True)
-            line = _encode(call)
+            line = encode(call)
         self._append(line + b"\n")
 
         self._written += 1
@@ -114,10 +113,3 @@ def _without_opaque(message: Message) -> Message:
     if not any(part.opaque for part in message.parts):
         return message
     return Message(message.role, tuple(structs.replace(p, opaque=None) for p in message.parts))
-
-
-def _encode(call: Call) -> bytes:
-    try:
-        return msgspec.json.encode(call)
-    except UnicodeEncodeError:  # a lone surrogate
-        return dumps(msgspec.to_builtins(call)).encode()

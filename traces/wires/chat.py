@@ -19,6 +19,7 @@ from reheard.traces.wires.reader import ChoiceDraft, Reader, ToolCallDraft, erro
 
 PATH = r"/chat/completions$|/publishers/mistralai/models/[^/]+:(?:streamR|r)awPredict$"
 
+_PLAIN = frozenset({"role", "content"})
 _STOP_REASONS = {"eos": "stop", "function_call": "tool_calls", "model_length": "length"}
 
 
@@ -48,6 +49,8 @@ def read_tool(tool: Object) -> Tool:
 
 def read_message(message: Object) -> Message:
     role = role_named(message.get("role"))
+    if message.keys() == _PLAIN and role != "tool" and (words := as_text(message.get("content"))):
+        return Message(role, (Part("text", words),))  # most of a history
     parts = list(_content_parts(message.get("content")))
     if role == "tool":
         output = "\n".join(part.text for part in parts if part.type == "text")
@@ -115,7 +118,8 @@ class ChatReader(Reader):
             self.ended = True
             return
         self.note_identity(event.get("id"), event.get("model"))
-        self._service_tier = as_text(event.get("service_tier")) or self._service_tier
+        if tier := event.get("service_tier"):
+            self._service_tier = as_text(tier)
         if error := event.get("error"):
             self.error = error_message(error)
         for choice in as_objects(event.get("choices")):
@@ -135,9 +139,12 @@ class ChatReader(Reader):
         # Some hosts repeat the whole message so far beside each delta.
         begun = draft.text or draft.reasoning or draft.tool_calls or delta.get("tool_calls")
         message = delta if begun else as_object(choice.get("message")) or delta
-        self._read_words(draft, message)
-        for call in _tool_calls(message):
-            self._read_tool_call(index, call, streamed=message is delta)
+        if len(message) == 1 and (words := as_text(message.get("content"))):  # most of a stream
+            draft.text.append(words)
+        else:
+            self._read_words(draft, message)
+            for call in _tool_calls(message):
+                self._read_tool_call(index, call, streamed=message is delta)
         if reason := as_text(choice.get("finish_reason")):
             draft.stop_reason = _STOP_REASONS.get(reason, reason)
             self.ended = all(other.stop_reason for other in self.choices.values())

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from reheard.traces.jsontext import Object, as_objects, loads, loads_or_none
+from reheard.traces.jsontext import Object, loads, loads_or_none
 from reheard.traces.wires.amazon_events import is_event_stream, read_frames
 
 DONE: Object = {"type": "[DONE]"}
@@ -44,11 +44,12 @@ def _server_sent_events(body: bytes) -> Iterator[tuple[int, Object]]:
 def _parse_data(lines: list[bytes]) -> list[Object]:
     joined = b"".join(lines)
     try:
-        return as_objects([loads(joined)])
+        event = loads(joined)
     except ValueError:
         if len(lines) > 1:  # a host that leaves out the blank line between events
             return [event for line in lines for event in _parse_data([line])]
         return [DONE] if joined.strip() == b"[DONE]" else []
+    return [event] if isinstance(event, dict) else []
 
 
 def _json_series(body: bytes) -> Iterator[tuple[int, Object]]:
