@@ -249,3 +249,13 @@ def test_one_bad_file_is_named_and_the_rest_import():
     assert len(reheard_json("runs")) == 1
     assert "in no format" in refusal("import", "logs/README.md")
     assert "no such file" in refusal("import", "nowhere")
+
+
+def test_copies_and_branches_of_a_log_may_be_imported_at_once():
+    opening = [{"role": "user", "content": "Go."}, {"role": "assistant", "content": "One."}]
+    for number in range(64):
+        ending = [opening[0], {"role": "assistant", "content": f"Branch {number % 2}."}]
+        write(f"logs/{number}.json", json.dumps(opening + ending))
+    assert "2 runs (4 calls" in reheard("import", "logs", "--out", "runs").stdout
+    endings = {list(run.calls())[-1].reply.text for run in find_runs("runs")}
+    assert endings == {"Branch 0.", "Branch 1."}
