@@ -18,6 +18,12 @@ _RATES: dict[str, Any] = (
     | {"price_list": pl.String}
     | {f"{unit}_rate": pl.Float64 for unit in UNITS}
 )
+# The lists leave this out. OpenAI charges it for models released since 5 March 2026.
+_REGIONAL_UPLIFT = 0.1
+_IS_REGIONAL = (pl.col("region") == "us") | (
+    pl.col("url").str.contains(r"^https://\w+\.api\.openai\.com")
+    & pl.col("model").str.contains(r"^gpt-(?:5\.[4-9]|[6-9])")
+)
 _FREE = r"(?i)[-:]free$"
 
 
@@ -70,6 +76,9 @@ def _list_prices(calls: pl.DataFrame, own: Sequence[OwnPrice]) -> pl.DataFrame:
         "output": pl.col("output") - pl.sum_horizontal("output_audio", "output_image", "reasoning"),
     }
     dollars = pl.sum_horizontal(count * pl.col(f"{unit}_rate") for unit, count in counts.items())
+    is_listed = pl.col("price_list") != "yours"
+    by_the_token = dollars - pl.col("web_searches") * pl.col("web_searches_rate")
+    dollars += by_the_token * _REGIONAL_UPLIFT * (is_listed & _IS_REGIONAL).fill_null(False)
     return (
         passes.lazy()
         .join(offers.lazy(), on=_OFFER, nulls_equal=True)
@@ -77,11 +86,14 @@ def _list_prices(calls: pl.DataFrame, own: Sequence[OwnPrice]) -> pl.DataFrame:
         .filter(
             pl.col("at").is_between("since", "until", closed="left"),
             prompt.is_between("above", "up_to", closed="right"),
+            ~is_listed | (pl.col("cache_write_12h") == 0),  # the lists have no such rate
         )
         .group_by("row")
         .agg(
             # One pass without a price leaves the whole call without one.
-            listed=pl.when(pl.len() == pl.col("passes").first()).then(dollars.sum()),
+            listed=pl.when(pl.len() == pl.col("passes").first()).then(
+                dollars.filter(~pl.col("waived")).sum()
+            ),
             price_list=pl.col("price_list").first(),
         )
         .collect()
@@ -99,19 +111,22 @@ def _passes(calls: pl.DataFrame) -> pl.DataFrame:
         "model",
         # Enough of the URL to tell price lists apart.
         pl.col("url").str.extract(r"^([^/]*//(?:[^/?]*/?){1,6})"),
-        usage.field("service_tier", "speed", *_PASS_COUNTS, *_CALL_COUNTS),
+        usage.field(
+            "service_tier", "speed", "region", "cache_write_12h", *_PASS_COUNTS, *_CALL_COUNTS
+        ),
         at=at,
         day=at.dt.date(),
         each=usage.field("passes"),
         passes=usage.field("passes").list.len().clip(lower_bound=1),
         requests=pl.lit(1, pl.Int64),
+        waived=False,
     )
     each = pl.col("each").struct
     several = (
         whole.filter(pl.col("each").list.len() > 0)
         .explode("each")
         .with_columns(
-            each.field(*_PASS_COUNTS),
+            each.field(*_PASS_COUNTS, "waived"),
             pl.col(*_CALL_COUNTS, "requests") * pl.col("row").is_first_distinct(),
             model=pl.coalesce(each.field("model"), "model"),
         )

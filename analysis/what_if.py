@@ -38,7 +38,7 @@ class WhatIf:
             calls = calls.with_columns(
                 model=pl.lit(self.as_model), requested_model=unset, provider=unset, url=unset
             )
-            changes += [unset.alias("service_tier"), unset.alias("speed")]
+            changes += [unset.alias(name) for name in ("service_tier", "speed", "region")]
         changes.append(_USAGE.field("passes").list.head(0))
         calls = calls.with_columns(_USAGE.with_fields(changes))
         if self.perfect_cache:

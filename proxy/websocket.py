@@ -1,5 +1,6 @@
 """Responses over WebSocket, where one connection carries call after call."""
 
+import re
 import time
 from base64 import b64encode
 from collections.abc import Iterator
@@ -11,9 +12,10 @@ from wsproto.utilities import ACCEPT_GUID
 
 from reheard.proxy.http import Request
 from reheard.proxy.playback import NoReplyError, Playback
+from reheard.traces.bridging.base import present
 from reheard.traces.call import CallError
 from reheard.traces.capture import WEBSOCKET, Exchange, Side
-from reheard.traces.jsontext import as_object, dumps, loads_or_none
+from reheard.traces.jsontext import as_object, as_text, dumps, loads_or_none
 from reheard.traces.wires.responses import LAST_EVENTS
 
 
@@ -43,48 +45,67 @@ class _Messages:
 
 
 class SocketTap:
-    """Makes an exchange of each `response.create` and the events that answer it."""
+    """Makes an exchange of each `response.create` and the events that answer it.
+
+    A connection may have several lanes, each with its `stream_id`. Within one, calls go in turn.
+    """
 
     def __init__(self, upgrade: Exchange) -> None:
         self._upgrade = upgrade
         self.from_tool_side = _Messages(ConnectionType.SERVER)
         self._from_server_side = _Messages(ConnectionType.CLIENT)
-        self.open: list[Exchange] = []
+        self._open: list[tuple[object, Exchange]] = []
+        self._steering = b"{}"
 
     def from_tool(self, data: bytes) -> list[Exchange]:
         """The calls that begin."""
-        messages = self.from_tool_side.feed(data)
-        begun = [
-            Exchange(
-                method=WEBSOCKET,
-                url=self._upgrade.url,
-                started=time.time(),
-                request=Side(self._upgrade.request.headers, [message]),
-                status=200,
-                run_name=self._upgrade.run_name,
-            )
-            for message in messages
-            if as_object(loads_or_none(message)).get("type") == "response.create"
-        ]
-        self.open += begun
+        begun = []
+        for message in self.from_tool_side.feed(data):
+            event = as_object(loads_or_none(message))
+            if event.get("type") == "response.create":
+                begun.append(self._begin(message, event.get("stream_id")))
+            elif event.get("type") == "response.steer":
+                self._steering = message
         return begun
 
     def from_server(self, data: bytes) -> Iterator[Exchange]:
         """The calls that end."""
         for message in self._from_server_side.feed(data):
-            if self.open:
-                exchange = self.open[0]
-                exchange.duration = time.time() - exchange.started
-                exchange.response.pieces.append(b"data: %s\n\n" % message.replace(b"\n", b" "))
-                exchange.arrivals.append(exchange.duration)
-                if as_object(loads_or_none(message)).get("type") in (*LAST_EVENTS, "error"):
-                    yield self.open.pop(0)
+            event = as_object(loads_or_none(message))
+            kind, lane = as_text(event.get("type")), event.get("stream_id")
+            exchange = next((one for its_lane, one in self._open if its_lane == lane), None)
+            if exchange is None and kind == "response.created":  # by the server, after steering
+                exchange = self._begin(self._steering, lane)
+            if exchange is None or kind.startswith("response.steer."):
+                continue
+            exchange.duration = time.time() - exchange.started
+            exchange.response.pieces.append(b"data: %s\n\n" % re.sub(rb"[\r\n]", b" ", message))
+            exchange.arrivals.append(exchange.duration)
+            if kind in (*LAST_EVENTS, "error"):
+                self.forget(exchange)
+                yield exchange
+
+    def forget(self, exchange: Exchange) -> None:
+        self._open = [pair for pair in self._open if pair[1] is not exchange]
 
     def cut(self, fault: CallError | None) -> list[Exchange]:
-        unfinished, self.open = self.open, []
+        unfinished, self._open = [exchange for _, exchange in self._open], []
         for exchange in unfinished:
             exchange.fault = fault or CallError("broken", "the connection closed")
         return unfinished
+
+    def _begin(self, message: bytes, lane: object) -> Exchange:
+        exchange = Exchange(
+            method=WEBSOCKET,
+            url=self._upgrade.url,
+            started=time.time(),
+            request=Side(self._upgrade.request.headers, [message]),
+            status=200,
+            run_name=self._upgrade.run_name,
+            flat_rate=self._upgrade.flat_rate,
+        )
+        self._open.append((lane, exchange))
+        return exchange
 
 
 def acceptance(request: Request) -> bytes:
@@ -102,10 +123,11 @@ def played(tap: SocketTap, playback: Playback, data: bytes) -> tuple[bytes, bool
             canned = playback.answer(exchange)
         except NoReplyError as error:
             refusal = {"type": "error", "status": 403, "error": {"message": f"reheard: {error}"}}
-            events.append(TextMessage(dumps(refusal)))
+            asked = as_object(loads_or_none(exchange.request.decoded().body))
+            events.append(TextMessage(dumps(refusal | present(stream_id=asked.get("stream_id")))))
             continue
         if canned is None:  # the tool connects again, and then reaches the real model
-            tap.open.remove(exchange)
+            tap.forget(exchange)
             closes = True
         else:
             lines = b"".join(piece for _, piece in canned.pieces).split(b"\n")

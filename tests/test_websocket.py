@@ -71,3 +71,40 @@ def test_it_is_played_back(socket_provider):
     socket_provider.shutdown()
     assert reheard("rerun", "run", "--out", "again", "--strict").stdout == first.stdout
     assert [call.source for call in Run("again").calls() if call.is_model_call] == ["replayed"] * 2
+
+
+def test_lanes_may_interleave_and_steering_begins_a_call_of_its_own():
+    def event(kind, lane, **fields):
+        return json.dumps({"type": f"response.{kind}", "stream_id": lane, **fields})
+
+    answers = [
+        event("output_text.delta", "b", delta="to b"),
+        event("output_text.delta", "a", delta="to a"),
+        event("completed", "b", response={"id": "b1"}),
+        event("steer.failed", "a", error={"message": "one of two"}),
+        event("completed", "a", response={"id": "a1"}),
+        event("created", "a", response={"id": "a2"}),
+        event("output_text.delta", "a", delta="steered"),
+        event("completed", "a", response={"id": "a2"}),
+    ]
+
+    def answer(socket):
+        for _ in range(3):
+            socket.recv()
+        for message in answers:
+            socket.send(message)
+
+    with serve(answer, "127.0.0.1", 0) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        with (
+            serving("--upstream", f"http://127.0.0.1:{server.socket.getsockname()[1]}") as proxy,
+            connect(f"ws://127.0.0.1:{proxy.port}/v1/responses") as tool,
+        ):
+            for lane in "ab":
+                tool.send(event("create", lane, input=lane))
+            tool.send(
+                json.dumps({"type": "response.steer", "input": "c", "previous_response_id": "a1"})
+            )
+            assert list(tool) == answers
+    calls = [(c.messages[-1].text, c.reply.text, c.round, c.error) for c in proxy.calls[1:]]
+    assert calls == [("b", "to b", 1, None), ("a", "to a", 1, None), ("c", "steered", 2, None)]

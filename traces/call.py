@@ -63,16 +63,19 @@ class Tokens(Struct, frozen=True, kw_only=True):
 
 
 class Pass(Tokens, frozen=True, kw_only=True):
-    """One of several separately billed passes of a model over a call."""
+    """A separately billed pass of a model over a call."""
 
     model: str | None = None
     """None: the call's own model."""
+    waived: bool = False
+    """Counted but not charged for, as some refusals are."""
 
 
 class Usage(Tokens, frozen=True, kw_only=True):
     """Totals over every billed pass, and the details that prices depend on."""
 
     reasoning: int = 0
+    cache_write_12h: int = 0
     input_audio: int = 0
     output_audio: int = 0
     output_image: int = 0
@@ -80,6 +83,7 @@ class Usage(Tokens, frozen=True, kw_only=True):
     service_tier: str | None = None
     """The tier that was served, which may not be the one asked for."""
     speed: str | None = None
+    region: str | None = None
     cost_usd: float | None = None
     """The provider's own figure. Never an estimate, ours or a tool's."""
     passes: tuple[Pass, ...] = ()

@@ -55,6 +55,8 @@ class Prompt(Struct, frozen=True, kw_only=True):
     stream: bool = False
     continues: str | None = None
     """The id of an earlier reply, whose conversation the provider puts before `messages`."""
+    conversation: str | None = None
+    """The id of a conversation that the provider holds, puts before `messages`, and adds to."""
 
 
 def split_system(messages: Iterable[Message], given: str = "") -> tuple[str, tuple[Message, ...]]:

@@ -4,7 +4,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 _HOSTS = {
-    "anthropic": ["api.anthropic.com"],
+    "anthropic": ["api.anthropic.com", "aws-external-anthropic.*.api.aws", "claude.googleapis.com"],
     "avian": ["api.avian.io"],
     "aws": ["bedrock-runtime*.amazonaws.com", "bedrock-mantle.*.api.aws"],
     "azure": ["*.openai.azure.com", "*.cognitiveservices.azure.com", "*.services.ai.azure.com"],

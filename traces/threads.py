@@ -78,7 +78,7 @@ class Threader:
         """
         inherited = array("q")
         messages = prompt.messages
-        if continued := next(self._lookup(("id", prompt.continues)), None):
+        if continued := next(self._lookup(("id", prompt.continues or prompt.conversation)), None):
             inherited = continued.hashes
             # Codex gives these as items of its first request, so the provider keeps them too.
             system, tools = prompt.system or continued.system, prompt.tools or continued.tools
@@ -101,6 +101,7 @@ class Threader:
         same_system = parent is not None and parent.system == prompt.system
         same_tools = parent is not None and parent.tools == prompt.tools
         reply = call.reply.as_message() if call.reply else None
+        ids = (call.reply.id, prompt.conversation) if call.reply else ()
         self._placed = _Seen(
             seq=call.seq,
             thread=thread,
@@ -117,7 +118,7 @@ class Threader:
             keys=[
                 (len(hashes), *hashes[-1:]),
                 *(_marks(reply) if reply else ()),
-                *([("id", call.reply.id)] if call.reply and call.reply.id else ()),
+                *(("id", id) for id in ids if id),
             ],
         )
         return structs.replace(

@@ -16,12 +16,21 @@ def read(file: LogFile) -> list[Log]:
     if not as_text(document.get("schema_version")).startswith("ATIF"):
         return []
     agent = as_object(document.get("agent"))
+    model = provider_and_model(as_text(agent.get("model_name")))[1]
+    return [
+        Log(tool=as_text(agent.get("name")) or None, entries=_with_subagents(document), model=model)
+    ]
+
+
+def _with_subagents(trajectory: Object) -> Iterator[Entry]:
+    agent = as_object(trajectory.get("agent"))
     dialogue = Dialogue(
         *provider_and_model(as_text(agent.get("model_name"))),
         tools=tuple(map(chat.read_tool, as_objects(agent.get("tool_definitions")))),
     )
-    entries = _entries(as_objects(document.get("steps")), dialogue)
-    return [Log(tool=as_text(agent.get("name")) or None, entries=entries, model=dialogue.model)]
+    yield from _entries(as_objects(trajectory.get("steps")), dialogue)
+    for subagent in as_objects(trajectory.get("subagent_trajectories")):
+        yield from _with_subagents(subagent)
 
 
 def _entries(steps: list[Object], dialogue: Dialogue) -> Iterator[Entry]:
@@ -31,7 +40,7 @@ def _entries(steps: list[Object], dialogue: Dialogue) -> Iterator[Entry]:
         reply = Reply(text=text, reasoning=as_text(step.get("reasoning_content")), tool_calls=calls)
         if step.get("source") != "agent":
             dialogue.history.append(Message.of(role_named(step.get("source")), text))
-        elif step.get("is_copied_context"):  # billed in the trajectory that it was copied from
+        elif step.get("is_copied_context") or step.get("llm_call_count") == 0:  # no call of its own
             dialogue.history.append(reply.as_message())
         else:
             yield dialogue.answer(

@@ -82,9 +82,11 @@ def _usage(info: Object, totals_before: Object) -> Usage:
         name: as_count(total) - as_count(totals_before.get(name)) for name, total in totals.items()
     }
     cached = as_count(counts.get("cached_input_tokens"))
+    written = as_count(counts.get("cache_write_input_tokens"))
     return Usage(
-        input=max(as_count(counts.get("input_tokens")) - cached, 0),
+        input=max(as_count(counts.get("input_tokens")) - cached - written, 0),
         cache_read=cached,
+        cache_write=written,
         output=as_count(counts.get("output_tokens")),
         reasoning=as_count(counts.get("reasoning_output_tokens")),
     )

@@ -1,8 +1,11 @@
 """Anthropic Messages, direct and on Vertex."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
+
+from msgspec import structs
 
 from reheard.traces.call import Pass, Usage
 from reheard.traces.jsontext import (
@@ -21,6 +24,7 @@ from reheard.traces.wires.reader import Reader, ToolCallDraft, error_message
 _VERTEX_PATH = r"/publishers/anthropic/models/(?!count-tokens)([^/]+):(?:streamR|r)awPredict$"
 PATH = rf"^(?!.*/threads/).*/messages$|{_VERTEX_PATH}"
 
+_UNBILLED_REFUSALS = (None, "cyber", "cryptanalysis", "general_harms")
 _STOP_REASONS = {
     "end_turn": "stop",
     "stop_sequence": "stop",
@@ -93,6 +97,9 @@ class AnthropicReader(Reader):
         self._usage: Object = {}
         self._open_calls: dict[int, ToolCallDraft] = {}
         self._streamed_calls: set[int] = set()
+        self._handovers: list[Object] = []
+        """Why each model that declined gave way to a fallback."""
+        self._refusal: Object = {}
 
     def read(self, event: Object) -> None:
         match event.get("type"):
@@ -118,6 +125,9 @@ class AnthropicReader(Reader):
         self._read_totals(message, message.get("usage"))
 
     def _read_block(self, index: int, block: Any) -> None:
+        if as_object(block).get("type") == "fallback":
+            self._handovers.append(as_object(block.get("trigger")))
+            self.note_identity(None, as_object(block.get("to")).get("model"))
         self._read_parts(index, _content_parts([block]))
 
     def _read_parts(self, index: int, parts: Iterator[Part]) -> None:
@@ -147,18 +157,23 @@ class AnthropicReader(Reader):
         if reason := as_text(holder.get("stop_reason")):
             draft.stop_reason = _STOP_REASONS.get(reason, reason)
             self.ended = True
+        if reason == "refusal":
+            self._refusal = as_object(holder.get("stop_details"))
         # Later counts revise earlier ones; they never add to them.
         self._usage |= {name: n for name, n in as_object(usage).items() if n is not None}
 
     def usage(self) -> Usage | None:
-        return read_usage(self._usage)
+        return read_usage(self._usage, self._handovers, self._refusal)
 
 
-def read_usage(usage: Object) -> Usage | None:
+def read_usage(
+    usage: Object, handovers: Sequence[Object] = (), refusal: Object | None = None
+) -> Usage | None:
     if as_number(usage.get("input_tokens", usage.get("output_tokens"))) is None:
         return None
     # The top level leaves out advisor and compaction passes, which are billed too.
     passes = [_read_pass(counts) for counts in as_objects(usage.get("iterations")) or [usage]]
+    passes = _with_waivers(passes, handovers, refusal)
     return Usage(
         input=sum(one.input for one in passes),
         cache_read=sum(one.cache_read for one in passes),
@@ -169,9 +184,24 @@ def read_usage(usage: Object) -> Usage | None:
         web_searches=as_count(as_object(usage.get("server_tool_use")).get("web_search_requests")),
         service_tier=as_text(usage.get("service_tier")) or None,
         speed=as_text(usage.get("speed")) or None,
+        region=as_text(usage.get("inference_geo")) or None,
         cost_usd=reported_cost(usage),
-        passes=tuple(passes) if len(passes) > 1 else (),
+        passes=tuple(passes) if len(passes) > 1 or passes[0].waived else (),
     )
+
+
+def _with_waivers(
+    passes: list[Pass], handovers: Sequence[Object], refusal: Object | None
+) -> list[Pass]:
+    """A refusal before any output reports its tokens, but only some categories are billed."""
+    last_of_each = [n for n, (one, then) in enumerate(pairwise(passes)) if one.model != then.model]
+    declined = dict(zip(last_of_each, handovers, strict=False))
+    if refusal:
+        declined[len(passes) - 1] = refusal
+    free = {n for n, why in declined.items() if why.get("category") in _UNBILLED_REFUSALS}
+    return [
+        structs.replace(one, waived=n in free and not one.output) for n, one in enumerate(passes)
+    ]
 
 
 def _read_pass(counts: Object) -> Pass:

@@ -55,6 +55,8 @@ def _parts(message: Object) -> Iterator[Part]:
         elif "reasoningContent" in block:
             thought = as_object(as_object(block["reasoningContent"]).get("reasoningText"))
             yield Part("reasoning", as_text(thought.get("text")))
+        elif "citationsContent" in block:
+            yield from _parts(as_object(block["citationsContent"]))
         elif "cachePoint" not in block:  # which moves from call to call
             yield Part("image") if "image" in block else Part("other", name=next(iter(block), None))
 
@@ -123,4 +125,5 @@ def _counts(totals: Object) -> Object:
         "cache_creation_input_tokens": usage.get("cacheWriteInputTokens"),
         "cache_creation": {"ephemeral_1h_input_tokens": for_an_hour},
         "service_tier": as_object(totals.get("serviceTier")).get("type"),
+        "speed": as_object(totals.get("performanceConfig")).get("latency"),
     }

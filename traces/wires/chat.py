@@ -20,7 +20,12 @@ from reheard.traces.wires.reader import ChoiceDraft, Reader, ToolCallDraft, erro
 PATH = r"/chat/completions$|/publishers/mistralai/models/[^/]+:(?:streamR|r)awPredict$"
 
 _PLAIN = frozenset({"role", "content"})
-_STOP_REASONS = {"eos": "stop", "function_call": "tool_calls", "model_length": "length"}
+_STOP_REASONS = {
+    "eos": "stop",
+    "function_call": "tool_calls",
+    "model_length": "length",
+    "refusal": "content_filter",
+}
 
 
 def read_request(body: Object, path: str) -> Prompt:

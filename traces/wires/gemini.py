@@ -19,14 +19,24 @@ from reheard.traces.wires.reader import ChoiceDraft, Reader, ToolCallDraft, erro
 
 PATH = r":(?:streamG|g)enerateContent$"
 
-_FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR")
-_STOP_REASONS = {"STOP": "stop", "MAX_TOKENS": "length"} | dict.fromkeys(_FILTERS, "content_filter")
+_FILTERS: tuple[str, ...] = (
+    "SAFETY",
+    "RECITATION",
+    "BLOCKLIST",
+    "PROHIBITED_CONTENT",
+    "SPII",
+    "MODEL_ARMOR",
+)
+_FILTERS += ("IMAGE_SAFETY", "IMAGE_PROHIBITED_CONTENT", "IMAGE_RECITATION", "ESCALATION")
+_STOP_REASONS = {"STOP": "stop", "MAX_TOKENS": "length", "CONTINUATION": "length"}
+_STOP_REASONS |= dict.fromkeys(_FILTERS, "content_filter")
 # Clients that ask for `enum-encoding=int` get the protobuf numbers.
 _NUMBERED_REASONS = {1: "STOP", 2: "MAX_TOKENS", 3: "SAFETY", 4: "RECITATION", 5: "OTHER"}
 _TRAFFIC_TIERS = {
     "ON_DEMAND": "standard",
     "ON_DEMAND_FLEX": "flex",
     "ON_DEMAND_PRIORITY": "priority",
+    "ON_DEMAND_OFFPEAK": "offpeak",
     "PROVISIONED_THROUGHPUT": "provisioned",
 }
 _PATH_STEP = re.compile(r"""\.([^.\[]+)|\[(\d{1,9})\]|\[["'](.*?)["']\]""")
@@ -112,7 +122,7 @@ class GeminiReader(Reader):
             draft = self.choices[as_count(candidate.get("index"))]
             for part in as_objects(as_object(candidate.get("content")).get("parts")):
                 self._read_reply_part(draft, part)
-            if reason := candidate.get("finishReason"):
+            if (reason := candidate.get("finishReason")) and reason != "FINISH_REASON_UNSPECIFIED":
                 name = as_text(reason) or _NUMBERED_REASONS.get(as_count(reason), "OTHER")
                 draft.stop_reason, self.ended = _STOP_REASONS.get(name, name.lower()), True
         self._usage |= as_object(event.get("usageMetadata"))
@@ -143,7 +153,7 @@ class GeminiReader(Reader):
         cached = as_count(counts.get("cachedContentTokenCount"))
         thoughts = as_count(counts.get("thoughtsTokenCount"))
         fresh = max(as_count(counts["promptTokenCount"]) - cached, 0)
-        tier = _TRAFFIC_TIERS.get(as_text(counts.get("trafficType")))
+        tier = as_text(counts.get("serviceTier")).lower().replace("unspecified", "")
         return Usage(
             input=fresh + as_count(counts.get("toolUsePromptTokenCount")),
             cache_read=cached,
@@ -154,7 +164,7 @@ class GeminiReader(Reader):
             ),
             output_audio=self._modality("candidates", "AUDIO"),
             output_image=self._modality("candidates", "IMAGE"),
-            service_tier=as_text(counts.get("serviceTier")).lower() or tier,
+            service_tier=tier or _TRAFFIC_TIERS.get(as_text(counts.get("trafficType"))),
         )
 
     def _modality(self, side: str, modality: str) -> int:

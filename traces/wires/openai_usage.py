@@ -37,12 +37,14 @@ def read_usage(usage: Object, service_tier: str | None, web_searches: int = 0) -
     elif uncounted > 0:  # this host's output count leaves reasoning out
         output += uncounted
     written = as_object(usage.get("cache_creation"))
+    lifetimes = as_object(prompt_details.get("cache_write_tokens_details"))
     return Usage(
         input=max(prompt - cached, 0),
         cache_read=cache_read,
         cache_write=cache_write,
         output=output,
         cache_write_1h=min(as_count(written.get("ephemeral_1h_input_tokens")), cache_write),
+        cache_write_12h=as_count(lifetimes.get("ttl_12h_tokens")),
         reasoning=as_count(output_details.get("reasoning_tokens") or usage.get("reasoning_tokens")),
         input_audio=input_audio,
         output_audio=as_count(output_details.get("audio_tokens")),

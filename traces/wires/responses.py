@@ -41,6 +41,7 @@ def read_request(body: Object, path: str) -> Prompt:
             message = Message("assistant", messages.pop().parts + message.parts)
         messages.append(message)
     system, rest = split_system(messages, as_text(body.get("instructions")))
+    held = body.get("conversation")
     return Prompt(
         model=as_text(body.get("model")) or None,
         system=system,
@@ -48,6 +49,7 @@ def read_request(body: Object, path: str) -> Prompt:
         messages=rest,
         stream=bool(body.get("stream")) or "type" in body,  # a message on a WebSocket
         continues=as_text(body.get("previous_response_id")) or None,
+        conversation=as_text(held) or as_text(as_object(held).get("id")) or None,
     )
 
 
@@ -89,6 +91,8 @@ def _content_parts(content: Any) -> Iterator[Part]:
                 yield Part("text", as_text(part.get("text")))
             case "input_image":
                 yield Part("image", opaque=as_text(part.get("image_url") or part.get("file_id")))
+            case None if "stdout" in part:  # of a shell call
+                yield Part("text", as_text(part["stdout"]) + as_text(part.get("stderr")))
             case other:
                 yield Part("other", as_text(part.get("refusal")), name=as_text(other))
 
@@ -156,7 +160,9 @@ class ResponsesReader(Reader):
         if not (self._response or self._finished or self._unfinished):
             return None
         draft = self.choices[0] = ChoiceDraft(stop_reason=self._stop_reason())
-        for part in (part for item in self._finished for part in read_item(item).parts):
+        # A compaction's output also repeats the user's own messages.
+        own = (item for item in self._finished if item.get("role", "assistant") == "assistant")
+        for part in (part for item in own for part in read_item(item).parts):
             if part.type == "tool_call":
                 draft.tool_calls.append(ToolCallDraft(part.id, part.name or "", [part.text]))
             elif part.type in ("text", "reasoning"):
@@ -177,7 +183,7 @@ class ResponsesReader(Reader):
         status = as_text(self._response.get("status")) or "completed"
         if status == "incomplete":
             reason = as_text(as_object(self._response.get("incomplete_details")).get("reason"))
-            return "content_filter" if reason == "content_filter" else "length"
+            return reason if reason in ("content_filter", "steered") else "length"
         return "stop" if status == "completed" else status
 
     def usage(self) -> Usage | None:
@@ -186,5 +192,7 @@ class ResponsesReader(Reader):
             and as_object(item.get("action")).get("type", "search") == "search"
             for item in self._finished
         )
+        billed = as_object(as_object(self._response.get("tool_usage")).get("web_search"))
+        searches = as_count(billed.get("num_requests", searches))
         tier = as_text(self._response.get("service_tier")) or None
         return read_usage(as_object(self._response.get("usage")), tier, searches)
