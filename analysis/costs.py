@@ -188,6 +188,10 @@ class Bill:
         notes = list(self._what_if.assumptions())
         if self._undated:
             notes.append(f"Left out, with no recorded time: {counted(self._undated, 'call')}.")
+        if lost := int(self._facts["lost_calls"].sum()):
+            notes.append(
+                f"Left out, since the trace could not be written: {counted(lost, 'call')}."
+            )
         for note, condition in kinds.items():
             named_models = pl.col("model").filter(condition).fill_null("an unnamed model")
             models = self.calls.select(named_models).to_series()

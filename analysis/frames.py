@@ -20,7 +20,7 @@ _CALL_SCHEMA = schema_of(CallStats)
 _RUN_SCHEMA: dict[str, Any] = (
     {"run": pl.String, "folder": pl.String, "tool": pl.String, "model": pl.String}
     | {"task": pl.String, "started": pl.Datetime("us", "UTC"), "ended": pl.String}
-    | {"result": pl.String, "is_rerun": pl.Boolean}
+    | {"result": pl.String, "is_rerun": pl.Boolean, "lost_calls": pl.Int64}
 )
 _BILLED = (
     *("run_index", "seq", "thread", "round", "follows", "provider", "model", "started", "error"),
@@ -54,6 +54,7 @@ def _run_row(run: Run) -> tuple[object, ...]:
         ended,
         it.result,
         bool(it.rerun_of),
+        it.lost_calls,
     )
 
 

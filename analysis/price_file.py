@@ -12,6 +12,7 @@ from typing import Any
 
 from reheard.sandbox.task import check_keys, read_toml
 from reheard.traces.errors import InputError
+from reheard.traces.limits import read_text
 
 RATES = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
 _KEYS = ("model", "provider", "since", *RATES)
@@ -30,7 +31,10 @@ class OwnPrice:
 
 def load_prices(file: Path) -> list[OwnPrice]:
     """The latest first, and among equals the one for a particular provider."""
-    rows = _from_toml(file) if file.suffix.lower() == ".toml" else _from_csv(file)
+    try:
+        rows = list(_from_toml(file) if file.suffix.lower() == ".toml" else _from_csv(file))
+    except (csv.Error, RecursionError) as error:
+        raise InputError(f"{file} is no price list ({error}); give TOML or CSV") from error
     prices: dict[tuple[date, str, str], OwnPrice] = {}
     for where, row in rows:
         price = _price(file, where, row)
@@ -63,7 +67,7 @@ def _from_toml(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _from_csv(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    lines = read_text(file).split("\n")
     for start, line in enumerate(lines):  # a title may stand above the header
         for delimiter in ",;\t":
             header = [_key(name) for name in next(csv.reader([line], delimiter=delimiter), [])]

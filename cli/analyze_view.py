@@ -3,12 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import click
-
 from reheard.analysis.anatomy import SHARES
 from reheard.analysis.costs import Bill
 from reheard.analysis.rounds import analyze
-from reheard.cli import tables
+from reheard.cli import notices, tables
 from reheard.cli.cost_views import spent
 from reheard.cli.tables import COST, TOKENS, Column, Row, print_rows
 from reheard.traces.text import counted, markdown_inline, one_line, tokens
@@ -24,22 +22,21 @@ def print_analysis(bill: Bill, format: str) -> None:
         return print_rows(rows, [Column("round")], format)
     summary = bill.runs[0].summary
     facts = summary.id, summary.tool, summary.model, summary.ended, (summary.result or "").upper()
-    click.echo(one_line(", ".join(filter(None, facts))))
-    click.echo(f"{counted(len(rows), 'call')}, {spent(bill.total())}\n")
+    notices.tell(one_line(", ".join(filter(None, facts))))
+    notices.tell(f"{counted(len(rows), 'call')}, {spent(bill.total())}\n")
     largest = max((sum(_segments(row)) for row in rows), default=0) or 1
     several_threads = len({row["thread"] for row in rows}) > 1
     shown = [line for row in rows for line in _lines(row, largest, several_threads)]
     columns = [Column("round", is_number=True), Column("curve", "tokens"), *TOKENS, COST]
     print_rows(shown, [*columns, Column("action")], format)
-    click.echo("\n░ cached  ▒ fresh  █ output")
+    notices.tell("\n░ cached  ▒ fresh  █ output")
     escape = markdown_inline if format == "markdown" else one_line
     for title, notes in _where_it_went(rows):
         if notes:
-            click.echo(f"\n{title}")
-            click.echo("\n".join(f"- {escape(note)}" for note in notes[:_MOST_NOTES]))
-            click.echo(
-                f"- and {len(notes) - _MOST_NOTES} more\n" * (len(notes) > _MOST_NOTES), nl=False
-            )
+            notices.tell(f"\n{title}")
+            notices.tell("\n".join(f"- {escape(note)}" for note in notes[:_MOST_NOTES]))
+        if len(notes) > _MOST_NOTES:
+            notices.tell(f"- and {len(notes) - _MOST_NOTES} more")
     return None
 
 

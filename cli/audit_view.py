@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import click
-
 from reheard.analysis.frames import TOKENS
 from reheard.analysis.rounds import causes, findings_frame
 from reheard.cli import notices, tables
@@ -25,8 +23,10 @@ def print_audit(runs: Sequence[Run], format: str) -> None:
     rounds = set(findings.select("run_index", "seq").iter_rows())
     looked_at = f"{counted(bill.total().calls, 'call')} of {counted(len(runs), 'run')}"
     if not rounds:
-        return click.echo(f"Nothing found in {looked_at}.")
-    click.echo(f"{counted(len(rounds), 'wasted round')} in {looked_at}: {spent(bill.of(rounds))}\n")
+        return notices.tell(f"Nothing found in {looked_at}.")
+    notices.tell(
+        f"{counted(len(rounds), 'wasted round')} in {looked_at}: {spent(bill.of(rounds))}\n"
+    )
     rows = causes(findings).to_dicts()
     columns = [
         Column("kind"),
@@ -37,4 +37,4 @@ def print_audit(runs: Sequence[Run], format: str) -> None:
         COST,
     ]
     print_rows(rows, columns, format)
-    return click.echo(f"\nFor the first of these, see run {one_line(rows[0]['first_seen'])}.")
+    return notices.tell(f"\nFor the first of these, see run {one_line(rows[0]['first_seen'])}.")

@@ -56,11 +56,11 @@ def print_costs(bill: Bill, keys: Sequence[str], format: str, *, details: bool =
     if format in ("table", "markdown") and len(rows) > 1:
         rows.append({keys[0]: "total", "runs": bill.calls["run_index"].n_unique()})
         rows[-1] |= asdict(bill.total())
-    print_rows(
-        rows,
-        [*map(Column, keys), RUNS, CALLS, *TOKENS, COST, UNPRICED, *_DETAILS * details],
-        format,
-    )
+    named, beside = list(map(Column, keys)), _DETAILS * (details and format != "table")
+    print_rows(rows, [*named, RUNS, CALLS, *TOKENS, COST, UNPRICED, *beside], format)
+    if details and not beside:
+        click.echo()
+        print_rows([row for row in rows if "passes" in row], [*named, *_DETAILS], format)
 
 
 def print_comparisons(bill: Bill, key: str, format: str) -> None:

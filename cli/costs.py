@@ -34,7 +34,7 @@ def runs(names: tuple[str, ...], prices: "list[OwnPrice]", format: str) -> None:
 
 
 @click.command()
-@click.argument("name", metavar="RUN")
+@options.run_name
 @options.prices
 @options.output_format
 def analyze(name: str, prices: "list[OwnPrice]", format: str) -> None:

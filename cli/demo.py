@@ -5,6 +5,8 @@ from pathlib import Path
 
 import click
 
+from reheard.cli import notices
+
 
 @click.command()
 @click.option(
@@ -33,21 +35,21 @@ def demo(ctx: click.Context, out: Path | None) -> None:
     execute = ["--brief", "--execute", *["--sandbox", "none"] * (show.sandbox == "none")]
 
     def tell(title: str, story: str) -> None:
-        click.echo(f"\n{styled(title, bold=True)}\n\n{click.wrap_text(story)}")
+        notices.tell(f"\n{styled(title, bold=True)}\n\n{click.wrap_text(story)}")
 
     def recorded(run: Run) -> None:
         summary = run.summary
         calls = f"{summary.calls} call{'s' * (summary.calls != 1)}"
-        click.echo(f"> recorded {run.folder.name}: {calls}, {summary.grade}.")
+        notices.tell(f"> recorded {run.folder.name}: {calls}, {summary.grade}.")
 
     def reheard(name: str, *words: str) -> None:
-        click.echo(styled(f"\n$ reheard {shlex.join([name, *words])}", fg="cyan"))
+        notices.tell(styled(f"\n$ reheard {shlex.join([name, *words])}", fg="cyan"))
         command = ctx.find_root().command.commands[name]  # type: ignore[attr-defined]
         with chdir(show.folder):
             command.main(list(words), standalone_mode=False)
 
-    click.echo("The models here are scripted, and their token counts are made up.")
-    click.echo(f"The task: {stories.PROMPT}")
+    notices.tell("The models here are scripted, and their token counts are made up.")
+    notices.tell(f"The task: {stories.PROMPT}")
     tell(
         "1. The glued fence",
         "A cheap model writes each closing fence straight onto the next opener. The agent's parser "
@@ -71,5 +73,5 @@ def demo(ctx: click.Context, out: Path | None) -> None:
     tell("3. The fair fight", "Three builds of the agent, one model, one task, hidden tests.")
     with show.suite() as suite:
         reheard("grid", suite, "--out", "fair-fight")
-    click.echo(f"\nThe runs are in {show.folder}")
-    click.echo("Record your own: reheard record -- YOUR-TOOL")
+    notices.tell(f"\nThe runs are in {show.folder}")
+    notices.tell("Record your own: reheard record -- YOUR-TOOL")

@@ -34,7 +34,8 @@ def grid(
 ) -> None:
     """Run tools by models by tasks, each sandboxed, recorded and graded.
 
-    Run it again to go on: finished cells are kept, and those that ended in an error are retried.
+    Run it again to go on: finished cells are kept, and those that have changed or
+    ended in an error are run again.
 
     \b
       reheard grid suite.toml --jobs 4 --budget 5usd
@@ -43,7 +44,8 @@ def grid(
     from reheard.lab.grid import Grid
     from reheard.lab.suite import load_suite
 
-    cells, board = load_suite(suite), Grid(suite, out, budget)
+    board = Grid(suite, out, budget)
+    cells = load_suite(suite, leave_out=[board.folder])
     with options.workers(cluster, jobs, usual=2) as workers:
         playing = notices.progress(board.play(cells, workers), "Running", len(cells))
         played = {one.cell: one for one in playing}

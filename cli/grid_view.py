@@ -4,8 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
 
-import click
-
 from reheard.analysis.costs import Bill
 from reheard.cli import notices, tables
 from reheard.cli.cost_views import say_caveats
@@ -50,7 +48,7 @@ def print_grid(cells: Sequence[Played], format: str) -> None:
     ]
     print_rows(rows, columns, format)
     if format == "table":
-        click.echo("\n" + "\n".join(_scores(rows)))
+        notices.tell("\n" + "\n".join(_scores(rows)))
     for error in dict.fromkeys(f"{row['tool']}: {row['error']}" for row in rows if row["error"]):
         notices.say(error)
     say_caveats(bill)

@@ -44,6 +44,6 @@ def import_(paths: tuple[Path, ...], out: Path | None) -> None:
         calls, graded = sum(run.calls for run in new), sum(run.result is not None for run in new)
         known = f"; {len(imported) - len(new):,} already there" * (len(new) < len(imported))
         what = f"{counted(len(new), 'run')} ({counted(calls, 'call')}, {graded:,} graded)"
-        click.echo(f"Imported {what} into {out}{known}.")
+        notices.tell(f"Imported {what} into {out}{known}.")
     if failures:
         raise click.exceptions.Exit(2)

@@ -1,12 +1,34 @@
 """The `reheard` command. Each subcommand imports what it needs only when it runs."""
 
+import errno
 import sys
 from io import TextIOWrapper
 from typing import Any
 
 import click
 
-from reheard.cli import agent, audit, costs, demo, grid, importing, notices, record, replay, reports
+from reheard.cli import (
+    agent,
+    audit,
+    costs,
+    deleting,
+    demo,
+    grid,
+    importing,
+    notices,
+    record,
+    replay,
+    reports,
+)
+
+
+def _explained(error: Exception) -> str:
+    if not (isinstance(error, OSError) and error.strerror):
+        return str(error)
+    advice = (
+        "free some room" if error.errno == errno.ENOSPC else "check the path and its permissions"
+    )
+    return f"{error.filename or 'a file'}: {error.strerror}; {advice}"
 
 
 class _Group(click.Group):
@@ -27,7 +49,7 @@ class _Group(click.Group):
 
             if not isinstance(error, ReheardError | OSError):
                 raise
-            click.echo(f"reheard: {one_line(str(error))}", err=True)
+            notices.say(one_line(_explained(error)))
             ctx.exit(2)
 
 
@@ -59,6 +81,7 @@ for command in (
     costs.cost,
     reports.report,
     reports.export,
+    deleting.delete,
     agent.agent,
 ):
     main.add_command(command)

@@ -3,7 +3,8 @@
 import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any, TextIO
 
 import click
 
@@ -35,7 +36,30 @@ def install() -> None:
 def say(message: str) -> None:
     from reheard.traces.text import printable
 
-    click.echo(f"reheard: {printable(message)}", err=True)
+    with suppress(OSError):  # a closed terminal or a full disk must not stop a recording
+        click.echo(folded(f"reheard: {printable(message)}", sys.stderr), err=True)
+
+
+def folded(text: str, stream: TextIO) -> str:
+    """On a terminal, long lines break between words. In a pipe they stay whole, for grep."""
+    if not stream.isatty():
+        return text
+    import shutil
+    import textwrap
+
+    def fold(line: str) -> str:
+        indent = " " * (len(line) - len(line.lstrip()) + 2)
+        options: Any = {"break_long_words": False, "break_on_hyphens": False}
+        return textwrap.fill(line, width, subsequent_indent=indent, **options)
+
+    width = shutil.get_terminal_size().columns
+    lines = text.split("\n")
+    return "\n".join(fold(line) if len(click.unstyle(line)) > width else line for line in lines)
+
+
+def tell(text: str) -> None:
+    """A result in words."""
+    click.echo(folded(text, sys.stdout))
 
 
 @contextmanager

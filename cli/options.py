@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.shell_completion import CompletionItem
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
@@ -133,7 +134,21 @@ staging = together(
 
 def run_names(*, required: bool) -> Decorator:
     metavar = "RUN..." if required else "[RUN]..."
-    return click.argument("names", nargs=-1, required=required, metavar=metavar)
+    return click.argument(
+        "names", nargs=-1, required=required, metavar=metavar, shell_complete=_runs_starting
+    )
+
+
+def _runs_starting(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
+    """A shell offers either our words or its own folders, not both."""
+    from reheard.traces.store import find_runs
+
+    names = ["last", *(run.folder.name for run in find_runs())]
+    found = [CompletionItem(name) for name in names if typed and name.startswith(typed)]
+    return found if found and not any(Path().glob(f"{typed}*")) else [CompletionItem(typed, "dir")]
+
+
+run_name = click.argument("name", metavar="RUN", shell_complete=_runs_starting)
 
 
 def build[Made](kind: Callable[..., Made], given: dict[str, Any]) -> Made:

@@ -160,7 +160,7 @@ def _round_or_auto(ctx: click.Context, param: click.Parameter, value: str | None
 
 
 @click.command()
-@click.argument("name", metavar="RUN")
+@options.run_name
 @click.option("--strict", is_flag=True, help="Stop at the first divergence, and exit with 1.")
 @click.option(
     "--live-from",

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from reheard.cli.notices import say
+from reheard.cli.notices import folded, say
 from reheard.cli.outcome_view import explained
 from reheard.lab.recording import Recorded
 from reheard.traces.call import Call, CallStats
@@ -56,7 +56,7 @@ def say_rerun(original: Run, reran: "Reran") -> None:
         else:
             say(f"diverged at {where}, in the {divergence.what} (- recorded, + now):")
             for line in divergence.detail.split("\n"):
-                click.echo(f"  {printable(line)[:160]}", err=True)
+                click.echo(folded(f"  {printable(line)[:160]}", sys.stderr), err=True)
     if not reran.divergences:
         say(f"every request matched run {original.id}")
     say_outcome(reran.recorded)

@@ -5,11 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import click
-
 from reheard.analysis.costs import Bill
 from reheard.analysis.frames import TOKENS
-from reheard.cli import outcome_view, tables
+from reheard.cli import notices, outcome_view, tables
 from reheard.cli.cost_views import spent
 from reheard.cli.tables import Column, print_json, print_rows, styled
 from reheard.replay.actions import Code
@@ -66,7 +64,7 @@ class ReplayView:
         elif format == "table":
             if show_all is None:
                 show_all = len(self._differences) <= _SHOWN_IN_FULL
-            click.echo(
+            notices.tell(
                 "\n".join(
                     [
                         *self._headline(),
@@ -78,7 +76,7 @@ class ReplayView:
             )
         else:
             if format == "markdown":
-                click.echo("".join(f"- {markdown_inline(line)}\n" for line in self._headline()))
+                notices.tell("".join(f"- {markdown_inline(line)}\n" for line in self._headline()))
             rows = [{"run": self._results[i].run.id, **d.as_row()} for i, d in self._differences]
             print_rows(rows, list(map(Column, _ROW_FIELDS)), format)
 

@@ -1,6 +1,8 @@
 """`report` and `export`."""
 
 import sys
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,14 +13,26 @@ from reheard.cli import notices, options
 if TYPE_CHECKING:
     from reheard.analysis.price_file import OwnPrice
 
-_OUTPUT = click.Path(dir_okay=False, path_type=Path)
+
+def _in_a_folder(ctx: click.Context, param: click.Parameter, path: Path | None) -> Path | None:
+    if path and not path.parent.is_dir():
+        raise click.BadParameter(f"there is no folder {path.parent}; make it first")
+    return path
+
+
+_output = partial(
+    click.option,
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    callback=_in_a_folder,
+    metavar="FILE",
+)
 
 
 @click.command()
 @options.run_names(required=True)
-@click.option(
-    "-o", "--output", type=_OUTPUT, default="report.html", show_default=True, metavar="FILE"
-)
+@_output(default="report.html", show_default=True)
 @click.option("--parser", metavar="SPEC", help="Also show the rounds that this parser changes.")
 @click.option("--baseline", metavar="SPEC", help="As for replay.")
 @options.python
@@ -56,14 +70,14 @@ def report(
 
 
 @click.command()
-@click.argument("name", metavar="RUN")
+@options.run_name
 @click.option(
     "--to",
     "format",
     required=True,
     type=click.Choice(["atif", "har", "otlp", "parquet"], case_sensitive=False),
 )
-@click.option("-o", "--output", type=_OUTPUT, metavar="FILE", help="[default: stdout]")
+@_output(help="[default: stdout]")
 @options.prices
 def export(name: str, format: str, output: Path | None, prices: "list[OwnPrice]") -> None:
     """Write a run in another tool's format.
@@ -77,5 +91,7 @@ def export(name: str, format: str, output: Path | None, prices: "list[OwnPrice]"
 
     if format == "parquet" and output is None and sys.stdout.isatty():
         raise click.UsageError("Parquet is binary; name a file with -o")
-    data = exports.export(find_runs(name), format, prices)
-    (output.write_bytes if output else sys.stdout.buffer.write)(data)
+    pieces = exports.export(find_runs(name), format, prices)
+    first = next(pieces)  # a refusal comes before the file is touched
+    with click.open_file(output or "-", "wb") as file:
+        file.writelines(chain([first], pieces))

@@ -94,13 +94,26 @@ def _markdown(cells: list[list[str]], columns: Sequence[Column]) -> list[str]:
 
 
 def _aligned(cells: list[list[str]], columns: Sequence[Column]) -> list[str]:
+    """On a terminal, words are cut to fit, and numbers that still do not go in a table below."""
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     texts = [index for index, column in enumerate(columns) if not column.is_number]
-    if sys.stdout.isatty() and texts:  # in a pipe nothing is cut
-        for _ in range(sum(widths) + len(_GAP) * (len(widths) - 1) - terminal_width()):
-            widest = max(texts, key=widths.__getitem__)
-            widths[widest] -= widths[widest] > _NARROWEST
-    title, *rows = (_GAP.join(map(_fitted, row, widths, columns)).rstrip() for row in cells)
+    room = terminal_width() if sys.stdout.isatty() else sys.maxsize  # in a pipe nothing is cut
+
+    def excess(shown: Sequence[int]) -> int:
+        return sum(widths[index] + len(_GAP) for index in shown) - len(_GAP) - room
+
+    shown = list(range(len(columns)))
+    for _ in range(excess(shown) if texts else 0):
+        widest = max(texts, key=widths.__getitem__)
+        widths[widest] -= widths[widest] > _NARROWEST
+    while excess(shown) > 0 and len(shown) > len(texts) + 1:
+        shown.remove(max(set(shown) - set(texts)))
+    lines = (_GAP.join(_fitted(row[i], widths[i], columns[i]) for i in shown) for row in cells)
+    title, *rows = map(str.rstrip, lines)
+    if len(shown) < len(columns):
+        rest = [index for index in range(len(columns)) if index in texts or index not in shown]
+        below = _aligned([[row[i] for i in rest] for row in cells], [columns[i] for i in rest])
+        rows += ["", *below]
     return [styled(title, bold=True), *rows]
 
 

@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import logging
 import re
 import subprocess
 import sys
@@ -21,6 +22,8 @@ from reheard.traces.pool import Workers
 from reheard.traces.run import TRACE, Run
 from reheard.traces.store import list_in_store, private_folder
 from reheard.traces.text import one_line
+
+log = logging.getLogger(__name__)
 
 _A_TEST = re.compile(r"(?:^|/)(?:tests?/|test_|conftest\.py$)|[._](?:test|spec)\.\w+$")
 _TOOLS_OWN_FAULT = (400, 413, 422)
@@ -75,8 +78,14 @@ class Grid:
 
     def _finished(self, cell: Cell) -> Played | None:
         attempts = self._attempts(cell)
-        played = _judged(cell, Run(attempts[-1])) if attempts else None
-        return played if played and played.error is None else None
+        for attempt in reversed(attempts):
+            question = attempt.with_suffix(".question")
+            if question.exists() and question.read_text() == cell.question:
+                played = _judged(cell, Run(attempt))
+                return played if played.error is None else None
+        if attempts:
+            log.info("a cell whose tool or task has changed is run again")
+        return None
 
     def _play(self, cell: Cell) -> Played:
         (folder := self.folder / cell.name).mkdir(parents=True, exist_ok=True)
@@ -87,7 +96,9 @@ class Grid:
                 return played
             earlier = self._attempts(cell)
             number = int(earlier[-1].name.removeprefix("attempt-")) if earlier else 0
-            said = self._record(cell, out := folder / f"attempt-{number + 1:03}", lock.fileno())
+            out = folder / f"attempt-{number + 1:03}"
+            out.with_suffix(".question").write_text(cell.question)
+            said = self._record(cell, out, lock.fileno())
         if not (out / TRACE).exists():
             return Played(cell, None, one_line(said.removeprefix("reheard: "), 300))
         if self.folder.is_relative_to(private_folder("grids")):

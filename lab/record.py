@@ -78,6 +78,7 @@ def record(job: Job, settings: Settings) -> Recorded:
         if job.task
         else _scene_here(job, recording, workspace)
     )
+    loaded = {} if job.task else _keys_in(recording.dotenv)
     grader = scene.grader
     if job.grade:
         grader = structs.replace(grader or Grader(command=""), command=job.grade)
@@ -86,13 +87,18 @@ def record(job: Job, settings: Settings) -> Recorded:
         grader=grader,
         command=tuple(job.command),
         launched_from=str(here),
-        variables=with_dummies(environment, recording.redactor),
+        variables=with_dummies(loaded | environment, recording.redactor),
         mounts=tuple(map(str, job.mounts)),
         timeout=job.timeout or scene.timeout,
     )
     recording.facts |= {"workspace": scene.cwd, "task": job.task and job.task.name}
     (_on_a_copy if job.task else _in_place)(job, recording, scene)
     return recording.recorded()
+
+
+def _keys_in(dotenv: Mapping[str, str]) -> dict[str, str]:
+    """A snapshot leaves out an ignored `.env`, but a tool that loads it needs a key to start."""
+    return {name: value for name, value in dotenv.items() if name.endswith("_API_KEY")}
 
 
 def _holding_dummies(environment: dict[str, str], bridge: BridgeSettings) -> dict[str, str]:

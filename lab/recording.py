@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
@@ -21,11 +21,12 @@ from reheard.proxy.recorder import Recorder
 from reheard.proxy.routing import Router
 from reheard.proxy.server import Proxy
 from reheard.sandbox.objects import Objects
-from reheard.sandbox.scene import Scene
+from reheard.sandbox.scene import DUMMY, Scene
 from reheard.traces.call import Call
-from reheard.traces.errors import InputError
+from reheard.traces.errors import InputError, ReheardError
 from reheard.traces.redaction import Redactor
-from reheard.traces.run import Run
+from reheard.traces.rescrub import scrub_again
+from reheard.traces.run import FINAL_DIFF, Run
 from reheard.traces.store import list_in_store, new_run_id, private_folder
 from reheard.traces.summary import Grade, Summary
 from reheard.traces.writer import RunWriter, check_unused
@@ -33,8 +34,6 @@ from reheard.traces.writer import RunWriter, check_unused
 log = logging.getLogger(__name__)
 
 __all__ = ["BridgeSettings", "Recorded", "Recording", "Settings"]
-
-FINAL_DIFF = "final.diff"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +72,12 @@ class Recording:
         self.settings, self.environment = settings, environment
         self.folder = settings.out or private_folder("runs") / self.id
         check_unused(self.folder)
-        self.redactor = _redactor(environment, folders, settings.upstream)
+        self.redactor = Redactor()
+        self.dotenv: dict[str, str] = {}
+        self.redactor.learn_variables({**environment, "": settings.upstream})
+        for variables in _dotenv_files(folders):
+            self.redactor.learn_variables(variables)
+            self.dotenv = variables | self.dotenv
         self._recorder = Recorder(self.redactor)
         router = Router(settings.upstream, settings.hosts, environment)
         bridge = Bridge(settings.bridge, router.upstream, environment)
@@ -87,6 +91,7 @@ class Recording:
             self._shared.over_budget = partial(self._over_budget, settings.budget)
         self.proxy = Proxy(self._shared, environment, settings.port, settings.listen)
         self._writers: dict[str | None, RunWriter] = {}
+        self._kept: tuple[Scene, str | None, int] | None = None
         self.facts: dict[str, Any] = {"ended": "crash"}
         """Fields for the summary, as they stand when the recording starts and when it ends."""
 
@@ -103,8 +108,20 @@ class Recording:
                 yield
         finally:
             self._recorder.stop()
+            try:
+                self._scrub_again()
+            except (OSError, ReheardError) as error:
+                log.warning("a secret that was seen late may still be in the run: %s", error)
             for writer in self._writers.values():
                 self._finish(writer)
+
+    def _scrub_again(self) -> None:
+        """Some secrets become known only when the tool sends them."""
+        self.facts["command"] = tuple(map(self.redactor.scrub_text, self.facts.get("command", ())))
+        if self._kept and self._kept[2] < self.redactor.knowledge:
+            self.keep(*self._kept[:2])
+        for writer in self._writers.values() if self._recorder.learned_late else ():
+            scrub_again(writer, self.redactor)
 
     def _writer_for(self, name: str | None) -> RunWriter:
         """A run that a base URL names is a folder beside the main one."""
@@ -133,8 +150,17 @@ class Recording:
         """Store the scene and, once the run has an end, the diff from the tree `start` to it."""
         upstream = self.settings.upstream and self.redactor.scrub_url(self.settings.upstream)
         command = tuple(self.redactor.scrub_command(scene.command))
+        self._kept = scene, start, self.redactor.knowledge
+        variables = {
+            name: value if value.startswith(DUMMY) else self.redactor.scrub_text(value)
+            for name, value in scene.variables.items()
+        }
         scene = structs.replace(
-            scene, command=command, upstream=upstream, hosts=self.settings.hosts
+            scene,
+            command=command,
+            variables=variables,
+            upstream=upstream,
+            hosts=self.settings.hosts,
         )
         if scene.grader:
             script = self.redactor.scrub_text(scene.grader.command)
@@ -160,19 +186,15 @@ class Recording:
         try:
             writer.finish(finished=datetime.now(UTC), lost_calls=self._recorder.lost, **self.facts)
         except OSError as error:
-            log.warning("cannot write the summary in %s: %s", self.folder, error.strerror)
+            log.warning("cannot write the transcript in %s: %s", self.folder, error.strerror)
 
 
-def _redactor(
-    environment: Mapping[str, str], folders: Sequence[Path], upstream: str | None
-) -> Redactor:
-    redactor = Redactor()
-    redactor.learn_variables({**environment, "": upstream})
+def _dotenv_files(folders: Sequence[Path]) -> Iterator[dict[str, str]]:
     for file in sorted({file for folder in folders for file in folder.glob(".env*")}):
         if file.is_file() and file.suffix not in (".example", ".sample", ".template"):
-            try:
-                with file.open(encoding="utf-8-sig", errors="replace") as lines:
-                    redactor.learn_variables(dotenv_values(stream=lines, interpolate=False))
-            except PermissionError:  # then neither can the tool read it
-                continue
-    return redactor
+            with (
+                suppress(PermissionError),  # then neither can the tool read it
+                file.open(encoding="utf-8-sig", errors="replace") as lines,
+            ):
+                given = dotenv_values(stream=lines, interpolate=False)
+                yield {name: value for name, value in given.items() if value}

@@ -91,7 +91,10 @@ def rerun(run: Run, job: Rerun, settings: Settings) -> Reran:
             on_round=watch.on_round,
         )
         # Until the user asks for the real model, the proxy holds no key to reach it with.
-        recording.seal(keys_for(scene.variables, environment if job.live_from else {}), playback)
+        recording.seal(
+            keys_for(scene.variables, recording.dotenv | environment if job.live_from else {}),
+            playback,
+        )
         stack.enter_context(recording.running())
         start = copy.tree() if scene.setup else stage.start.tree
         exit = run_sandboxed(recording, copy, command, job.output)

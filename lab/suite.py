@@ -1,7 +1,8 @@
 """`suite.toml`: tools by models by tasks."""
 
+import hashlib
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from glob import escape
 from itertools import product
@@ -12,14 +13,18 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Struct
 
+from reheard.sandbox.scene import digest_of
 from reheard.sandbox.task import Task, check_keys, load_task, read_toml
+from reheard.traces.credentials import is_secret_name
 from reheard.traces.errors import InputError
 from reheard.traces.jsontext import as_object, dumps
+from reheard.traces.redaction import Redactor
 
 RECORD_OPTIONS = (
     *("upstream", "host", "timeout", "env", "label", "mount", "sandbox", "grade", "wire", "effort"),
     *("key_env", "key_command", "header", "set", "serial", "flat_rate"),
 )
+_TELLING_OPTIONS = ("env", "grade", "effort", "set")
 _DEFAULT_TIMEOUT = "30m"
 
 
@@ -38,6 +43,8 @@ class Cell:
     repeat: int
     words: tuple[str, ...]
     """For `reheard record`."""
+    question: str
+    """A hash of what the cell puts to the test. Where and how its calls are sent is no part."""
 
     @property
     def name(self) -> str:
@@ -47,7 +54,8 @@ class Cell:
         )
 
 
-def load_suite(file: Path) -> list[Cell]:
+def load_suite(file: Path, leave_out: Sequence[Path] = ()) -> list[Cell]:
+    """`leave_out` is no part of any task, even if it lies in a workspace."""
     given = _normal(read_toml(file))
     check_keys(file, given, [*_Outline.__struct_fields__, *RECORD_OPTIONS])
     try:
@@ -58,7 +66,7 @@ def load_suite(file: Path) -> list[Cell]:
     if len({task.name for task in tasks}) < len(tasks):
         raise InputError(f"{file} names two tasks whose folders have the same name; rename one")
     shared = {key: value for key, value in given.items() if key in RECORD_OPTIONS}
-    cells = []
+    cells, digests = [], {task: digest_of(task, leave_out) for task in tasks}
     models: list[str | None] = [*dict.fromkeys(outline.models)] or [None]
     for repeat, task, model, tool in product(
         range(1, outline.repeats + 1), tasks, models, outline.tools
@@ -75,11 +83,24 @@ def load_suite(file: Path) -> list[Cell]:
             k: v | own[k] for k, v in shared.items() if as_object(v) and as_object(own.get(k))
         }
         options |= {"task": task.folder, "tool": tool, "model": model}
-        command = shlex.split(command) if isinstance(command, str) else map(str, command)
-        cells.append(Cell(tool, model, task, repeat, (*_as_words(options), "--", *command)))
+        command = shlex.split(command) if isinstance(command, str) else list(map(str, command))
+        words = *_as_words(options), "--", *command
+        cells.append(
+            Cell(tool, model, task, repeat, words, _question(digests[task], options, command))
+        )
     if not cells:
         raise InputError(f"{file} has no cell to run; it needs a task, a tool and a repeat")
     return cells
+
+
+def _question(task: str, options: dict[str, Any], command: list[str]) -> str:
+    telling = _as_words({key: options.get(key) for key in _TELLING_OPTIONS})
+    # A key that is renewed makes it no other question.
+    words = [
+        word for word in telling if not is_secret_name(word.partition("=")[2].partition("=")[0])
+    ]
+    asked = [task, *words, *Redactor().scrub_command(command)]
+    return hashlib.sha256(dumps(asked).encode()).hexdigest()
 
 
 def _normal(table: dict[str, Any]) -> dict[str, Any]:

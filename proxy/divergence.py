@@ -4,10 +4,13 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from difflib import unified_diff
+from fnmatch import fnmatchcase
+from glob import escape
 from itertools import islice
 from typing import Literal
 
 from reheard.traces.messages import Message, Prompt
+from reheard.traces.redaction import MARKER
 from reheard.traces.volatile import steady
 
 _DIFF_LINES = 14
@@ -36,12 +39,22 @@ def differences(
     for what, (old, new) in sides.items():
         if old == new:
             continue
-        old, new = steady(old), steady(plain(new))
+        old = steady(old)
+        new = _redacted_like(old, steady(plain(new)))
         # Tools list their skills and the like in whatever order they happened to load.
         is_reordered = what != "messages" and _words(old) == _words(new)
         if not is_reordered and (diff := _diff(old, new)):
             found.append(Divergence(thread, round, what, diff))
     return found
+
+
+def _redacted_like(old: str, new: str) -> str:
+    """A line in which only a secret differs, since the recording lacks it, is taken as the same."""
+    old_lines, lines = old.split("\n"), new.split("\n")
+    for index, line in enumerate(old_lines[: len(lines)]):
+        if MARKER in line and fnmatchcase(lines[index], "*".join(map(escape, line.split(MARKER)))):
+            lines[index] = line
+    return "\n".join(lines)
 
 
 def _words(text: str) -> list[str]:

@@ -13,8 +13,8 @@ import httptools
 from reheard.proxy.routing import Url
 from reheard.traces.call import Header
 from reheard.traces.capture import Exchange, Side
-from reheard.traces.encodings import MAX_BODY_BYTES
 from reheard.traces.jsontext import dumps
+from reheard.traces.limits import MAX_BODY_BYTES
 from reheard.traces.text import one_line
 
 CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"

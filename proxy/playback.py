@@ -13,7 +13,7 @@ from msgspec import structs
 from reheard.proxy.divergence import Divergence, differences
 from reheard.traces.call import FORMAT_VERSION, Call, Header
 from reheard.traces.capture import WEBSOCKET, Exchange
-from reheard.traces.errors import InputError
+from reheard.traces.errors import InputError, TraceError
 from reheard.traces.jsontext import as_object, loads_or_none
 from reheard.traces.messages import Prompt
 from reheard.traces.run import Run
@@ -118,10 +118,7 @@ class Playback:
                 thread, round, f"the recording has no round {round} of this thread"
             )
         call = attempts[min(self._served.get((thread, round), 0), len(attempts) - 1)]
-        old_body, old_path = self._run.request_body(call), unquote(urlsplit(call.url or "").path)
-        then = prompt
-        if (old_body, old_path) != (body, path):
-            then = wire.read_request(as_object(loads_or_none(old_body or b"")), old_path)
+        then = self._asked_then(call, wire, (body, path)) or prompt
         if (call.wire, then.model, then.stream) != (wire.name, prompt.model, prompt.stream):
             self._heard(thread, round, differs=False)
             how = f"{then.model}, {'' if then.stream else 'not '}streamed"
@@ -143,6 +140,16 @@ class Playback:
         self._served[thread, round] += 1
         self.stale_replies += any(d.what == "messages" and d.round > 1 for d in self.divergences)
         return self._canned(call)
+
+    def _asked_then(self, call: Call, wire: Wire, now: tuple[bytes, str]) -> Prompt | None:
+        """None: the same as now, or not known since a line before it is damaged."""
+        try:
+            body, path = self._run.request_body(call) or b"", unquote(urlsplit(call.url or "").path)
+        except TraceError:
+            return None
+        return (
+            None if (body, path) == now else wire.read_request(as_object(loads_or_none(body)), path)
+        )
 
     def _place(self, asked: Call, wire: Wire, prompt: Prompt) -> tuple[Call, int | None, bool]:
         """The request's place among the tool's own, its recorded thread, and whether it was set

@@ -12,13 +12,15 @@ from reheard.traces.writer import RunWriter
 
 log = logging.getLogger(__name__)
 
-# When this many wait, traffic is slowed rather than calls lost or memory used without end.
-_BACKLOG = 32
+# When this many wait, traffic is slowed. So a kill loses no call that ended 100 ms before.
+_BACKLOG = 8
 
 
 class Recorder:
     def __init__(self, redactor: Redactor) -> None:
         self.lost = 0
+        self.learned_late = False
+        """Whether a secret became known when the trace already had a line."""
         self._redactor = redactor
         self._waiting: Queue[Exchange | None] = Queue(_BACKLOG)
         self._thread: Thread | None = None
@@ -47,9 +49,15 @@ class Recorder:
     def _work(
         self, writer_for: Callable[[str | None], RunWriter], on_call: Callable[[Call], None] | None
     ) -> None:
+        has_stored = False
         while (exchange := self._waiting.get()) is not None:
+            known = self._redactor.knowledge
             try:
                 call = self._store(exchange, writer_for(exchange.run_name))
+                self.learned_late |= has_stored and self._redactor.knowledge > known
+                has_stored = True
+                if call.request and not call.request.whole:
+                    log.warning("a request was past a limit or did not decode; it is not all kept")
             except Exception as error:  # the tool's calls must go on, whatever befalls the trace
                 self.lost += 1
                 cause = error.strerror if isinstance(error, OSError) else type(error).__name__

@@ -52,7 +52,13 @@ class Translation:
         body = upstream.response.decoded().body
         reading = self._wire.read_response(body)
         failed = (upstream.status or 0) >= HTTPStatus.MULTIPLE_CHOICES
-        if failed or reading.error or reading.reply is None or not reading.ended:
+        if (
+            failed
+            or reading.error
+            or reading.reply is None
+            or not reading.ended
+            or reading.is_too_deep
+        ):
             status = upstream.status if failed and upstream.status else HTTPStatus.BAD_GATEWAY.value
             said = body.decode(errors="replace")[:1000] if failed else None
             error = self._writer.error(status, reading.error or said or "the reply was cut short")

@@ -33,12 +33,13 @@ class Turn[View: CallReply]:
 def turns_of[View: CallReply](calls: Iterable[View]) -> list[Turn[View]]:
     """A failed attempt counts only if the tool made no other in that round."""
     offered: dict[int | None, Sequence[Tool]] = {}
+    latest: dict[int | None, Sequence[Tool]] = {}
     last_attempt: dict[tuple[int | None, int | None], int] = {}
     turns = []
     for call in calls:
-        tools = offered[call.seq] = (
-            offered.get(call.parent, ()) if call.tools is None else call.tools
-        )
+        inherited = offered.get(call.parent, latest.get(call.thread, ()))  # if its line is damaged
+        tools = inherited if call.tools is None else call.tools
+        offered[call.seq] = latest[call.thread] = tools
         last_attempt[call.thread, call.round] = call.seq
         if call.reply and call.thread is not None:
             turns.append(Turn(call, call.reply, tools))

@@ -4,10 +4,12 @@ It is pointed at a folder from outside. A folder's own `.git` is never consulted
 recorded action may have put hooks or filters into it.
 """
 
+import fcntl
 import os
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -70,8 +72,30 @@ def listing_of(names: Iterable[str]) -> bytes:
     return os.fsencode("".join(f"{name}\0" for name in names))
 
 
+@cache
+def _lock_in(folder: Path) -> int:
+    """Shared, and held until we exit: a snapshot is in use before any scene names it."""
+    lock = os.open(folder / "in-use", os.O_RDWR | os.O_CREAT, 0o600)
+    fcntl.flock(lock, fcntl.LOCK_SH)
+    return lock
+
+
+@contextmanager
+def exclusive_use() -> Iterator[bool]:
+    """Whether no other command is using the snapshots. If so, none starts to meanwhile."""
+    lock, is_ours = _lock_in(private_folder("snapshots")), False
+    with suppress(BlockingIOError):
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        is_ours = True
+    try:
+        yield is_ours
+    finally:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+
+
 class Objects:
     def __init__(self) -> None:
+        _lock_in(private_folder("snapshots"))
         self.folder = private_folder("snapshots") / "objects.git"
         if not self.folder.exists():
             with TemporaryDirectory(dir=self.folder.parent) as scratch:

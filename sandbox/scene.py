@@ -73,14 +73,25 @@ class Scene(Struct, frozen=True, kw_only=True):
 
 
 def scene_of(run_id: str) -> Scene | None:
-    file = home() / "scenes" / _file_name(run_id)
+    return _read(home() / "scenes" / _file_name(run_id))
+
+
+def all_scenes() -> list[Scene]:
+    return list(filter(None, map(_read, (home() / "scenes").glob("*.json"))))
+
+
+def forget_scene(run_id: str) -> None:
+    (home() / "scenes" / _file_name(run_id)).unlink(missing_ok=True)
+
+
+def _read(file: Path) -> Scene | None:
     try:
         return msgspec.json.decode(file.read_bytes(), type=Scene)
     except FileNotFoundError:
         return None
     except ValueError as error:
         raise SandboxError(
-            f"{file} is damaged ({error}); give the workspace with --task"
+            f"{file} is damaged ({error}); delete it, and give its workspace with --task"
         ) from error
 
 
@@ -123,6 +134,19 @@ def scene_for(task: Task, leave_out: Sequence[Path] = ()) -> Scene:
         timeout=task.seconds,
     )
     return graded_by(scene, task)
+
+
+def digest_of(task: Task, leave_out: Sequence[Path]) -> str:
+    """Changes with what a tool is given or graded by, and not with where the task lies."""
+    objects, parts = Objects(), [task.hidden or "", *([] if task.commit else [task.workspace])]
+    contents = []
+    for path in map(task.path, filter(None, parts)):
+        if path.is_dir():
+            contents.append(take(objects, path, [home(), *leave_out]).tree)
+        else:
+            contents.append(objects.put(path.read_bytes()))
+    placeless = structs.replace(task, folder="", timeout=None)
+    return hashlib.sha256(encode([placeless, contents])).hexdigest()
 
 
 def graded_by(scene: Scene, task: Task) -> Scene:

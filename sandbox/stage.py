@@ -162,8 +162,7 @@ class Stage:
 
     def _set_up(self, script: str) -> Path:
         """The workspace after its set-up: the only step with a network, and run just once."""
-        key = repr((self.start, script, self.scene.image, self.root, self.isolation.is_sealed))
-        done = private_folder("setups") / hashlib.sha256(key.encode()).hexdigest()[:16]
+        done = setup_folder(self.scene, is_sealed=self.isolation.is_sealed)
         with done.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not done.with_suffix(".done").exists():
@@ -238,6 +237,11 @@ class Copy:
         with TemporaryDirectory(prefix="reheard-", ignore_cleanup_errors=True) as scratch:
             _copy_into(self.scratch, Path(scratch))
             yield Copy(self.stage, Path(scratch).resolve())
+
+
+def setup_folder(scene: Scene, *, is_sealed: bool) -> Path:
+    key = repr((scene.start, scene.setup, scene.image, scene.root, is_sealed))
+    return private_folder("setups") / hashlib.sha256(key.encode()).hexdigest()[:16]
 
 
 def _copy_into(source: Path, target: Path) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from reheard.traces.errors import InputError
 from reheard.traces.importers.log import LogFile
 from reheard.traces.jsontext import Object, as_text, dumps, loads_or_none
+from reheard.traces.limits import MAX_LOG_BYTES, read_text
 
 _NEEDED = ("instance_id", "repo", "base_commit", "problem_statement", "test_patch")
 _PYTHON = "/opt/miniconda3/envs/testbed/bin/python"
@@ -14,7 +15,7 @@ _PYTHON = "/opt/miniconda3/envs/testbed/bin/python"
 
 def write_tasks(instances: Path, out: Path) -> int:
     """The reference patch is left behind: no task may hold its own answer."""
-    file = LogFile(instances.name, instances.read_text(encoding="utf-8-sig", errors="replace"))
+    file = LogFile(instances.name, read_text(instances, MAX_LOG_BYTES))
     records = file.lines
     if file.damaged_lines:
         raise InputError(f"{instances}: line {file.damaged_lines[0]} is not valid JSON")

@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from reheard.traces.errors import InputError
+from reheard.traces.limits import read_text
 from reheard.traces.text import seconds_in
 
 
@@ -50,7 +51,7 @@ class Task(Struct, frozen=True, kw_only=True):
 
 def read_toml(file: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(read_text(file, errors="strict"))
     except FileNotFoundError as error:
         raise InputError(f"there is no {file}") from error
     except UnicodeDecodeError as error:

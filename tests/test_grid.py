@@ -99,3 +99,20 @@ def test_swe_bench_instances_become_tasks_without_their_answers():
     )
     assert not any("ANSWER" in file.read_text() for file in Path(task.folder).iterdir())
     assert "exists" in refusal("tasks", "instances.jsonl")
+
+
+def test_a_cell_is_run_again_if_its_tool_or_task_changes_but_not_its_key(suite, provider):
+    provider.script([FIX, "Done."])
+    suite.write_text(suite.read_text() + 'env = { MY_TOKEN = "first-token-1" }\n')
+
+    def calls_after(file, old, new):
+        file.write_text(file.read_text().replace(old, new))
+        provider.seen.clear()
+        reheard("grid", suite)
+        return len(provider.seen)
+
+    assert calls_after(suite, "", "") == 3
+    assert calls_after(suite, "first-token-1", "other-token-2") == 0
+    assert calls_after(suite, "none hi", "none hello") == 1
+    assert calls_after(suite, "none hello", "none hi") == 0
+    assert calls_after(Path("suite/tasks/half/hidden/check.py"), "3.5", "3.50") == 3

@@ -66,13 +66,10 @@ def test_a_secret_streamed_in_pieces_goes(tmp_path_factory, cuts, secret):
 
 
 def test_a_body_that_cannot_be_cleared_is_not_kept():
-    def piece(index, text):
-        return delta(tool_calls=[{"index": index, "function": {"arguments": text}}])
-
-    stream = sse(piece(0, SECRET[:9]), piece(1, "other"), piece(0, SECRET[9:]), delta("stop"))
+    stream = sse(delta(reasoning=SECRET[:9]), delta(reasoning_content=SECRET[9:]), delta("stop"))
     run = make_run("run", [exchange(ask("?"), b"".join(stream), headers=[("api-key", SECRET)])])
     (call,) = run.calls()
-    assert call.reply.tool_calls[0].arguments == "[REDACTED]"
+    assert call.reply.reasoning == "[REDACTED]"
     assert (run.response_body(call), call.response.whole) == (b"", False)
 
 

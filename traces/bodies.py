@@ -3,7 +3,7 @@ compressed against its parent's."""
 
 import zstandard
 
-from reheard.traces.encodings import MAX_BODY_BYTES
+from reheard.traces.limits import MAX_BODY_BYTES
 
 WHOLE_EVERY = 32
 """Every so many requests in a chain stand alone, which bounds what one damaged line can cost."""

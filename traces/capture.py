@@ -8,14 +8,15 @@ from urllib.parse import unquote, urlsplit
 
 import msgspec
 
-from reheard.traces.call import FORMAT_VERSION, Call, CallError, Header, Payload, Reply, Source
+from reheard.traces.call import FORMAT_VERSION, Call, CallError, Header, Payload, Source
+from reheard.traces.clearing import read_cleared
 from reheard.traces.encodings import Decoded, decode
-from reheard.traces.jsontext import as_object, as_text, encode, loads_or_none
+from reheard.traces.jsontext import as_object, as_text, is_too_deep, loads_or_none
+from reheard.traces.limits import MAX_BODY_BYTES, MAX_DEPTH
 from reheard.traces.messages import Prompt
 from reheard.traces.providers import provider_at
-from reheard.traces.redaction import Redactor
-from reheard.traces.wires import Reading, Wire, wire_for
-from reheard.traces.wires.amazon_events import is_event_stream
+from reheard.traces.redaction import Redactor, string_fields
+from reheard.traces.wires import Reading, wire_for
 from reheard.traces.wires.reader import error_message
 
 _KEPT_HEADER = re.compile(
@@ -106,26 +107,19 @@ def _capture(exchange: Exchange, redactor: Redactor, *, raw: bool) -> Entry:
     request, response = exchange.request.decoded(), exchange.response.decoded()
     document = loads_or_none(request.body)
 
-    redactor.learn_headers([*exchange.request.headers, *exchange.response.headers])
-    redactor.learn_fields(document)
-    redactor.learn_printed(request.body)
+    _learn(redactor, exchange, request.body, document)
     if wire is None:  # a login, perhaps
         redactor.learn_fields(loads_or_none(response.body))
-        if "urlencoded" in exchange.request.header("content-type"):
-            redactor.learn_form(request.body.decode(errors="replace"))
-    url = redactor.scrub_url(exchange.url)
-    request_body, response_body = redactor.scrub(request.body), redactor.scrub(response.body)
+
+    url, request_body = redactor.scrub_url(exchange.url), redactor.scrub(request.body)
     if request_body != request.body:
         document = loads_or_none(request_body)
+    prompt = wire.read_request(as_object(document), path) if wire and not raw else None
+    reading, cleared = read_cleared(None if raw else wire, response.body, redactor)
+    response_body = cleared or b""
+    is_request_whole = request.whole and not (document is None and is_too_deep(request.body))
+    is_response_whole = response.whole and cleared is not None and not reading.is_too_deep
 
-    prompt, reading, kept_whole = None, Reading(), response.whole
-    if wire and not raw:
-        prompt = wire.read_request(as_object(document), path)
-        read = _read_binary if is_event_stream(response.body) else _read_cleanly
-        reading, cleared = read(
-            wire, response.body if read is _read_binary else response_body, redactor
-        )
-        response_body, kept_whole = cleared or b"", kept_whole and cleared is not None
     requested = prompt.model if prompt else as_text(as_object(document).get("model")) or None
     if _UNBILLED_PATH.search(path):
         requested = None
@@ -151,39 +145,20 @@ def _capture(exchange: Exchange, redactor: Redactor, *, raw: bool) -> Entry:
         redacted=(url, request_body, response_body) != (exchange.url, request.body, response.body),
         reply=reading.reply,
         pace=_pace(exchange, response),
-        request=_payload(exchange.request, redactor, whole=request.whole),
-        response=_payload(exchange.response, redactor, whole=kept_whole and not exchange.fault),
+        request=_payload(exchange.request, redactor, whole=is_request_whole),
+        response=_payload(
+            exchange.response, redactor, whole=is_response_whole and not exchange.fault
+        ),
     )
     return Entry(call, prompt, request_body, response_body)
 
 
-def _read_cleanly(wire: Wire, body: bytes, redactor: Redactor) -> tuple[Reading, bytes | None]:
-    """Read a response, which may spell out a secret in pieces. A body that cannot be cleared of
-    one is not kept."""
-    reading = wire.read_response(body)
-    if _scrubbed(reading.reply, redactor) is None:
-        return reading, body
-    body = redactor.scrub_pieces(body)
-    reading = wire.read_response(body)
-    if (reply := _scrubbed(reading.reply, redactor)) is None:
-        return reading, body
-    return msgspec.structs.replace(reading, reply=reply), None
-
-
-def _read_binary(wire: Wire, body: bytes, redactor: Redactor) -> tuple[Reading, bytes | None]:
-    """Frames have lengths and checksums, so a body that holds a secret cannot be mended."""
-    reading = wire.read_response(body)
-    if reply := _scrubbed(reading.reply, redactor):
-        return msgspec.structs.replace(reading, reply=reply), None
-    return reading, body if redactor.scrub(body) == body else None
-
-
-def _scrubbed(reply: Reply | None, redactor: Redactor) -> Reply | None:
-    """The reply without its secrets, or None if it holds none."""
-    text = encode(reply)
-    redactor.excuse_printed(text)
-    scrubbed = redactor.scrub(text)
-    return None if scrubbed == text else msgspec.json.decode(scrubbed, type=Reply)
+def _learn(redactor: Redactor, exchange: Exchange, body: bytes, document: object) -> None:
+    redactor.learn_headers([*exchange.request.headers, *exchange.response.headers])
+    redactor.learn_printed(body)
+    redactor.learn_fields(string_fields(body) if document is None else document)
+    if document is None and "urlencoded" in exchange.request.header("content-type"):
+        redactor.learn_form(body.decode(errors="replace"))
 
 
 def _error(
@@ -197,10 +172,14 @@ def _error(
         return exchange.fault or CallError("http", message)
     if reading.error:
         return CallError("provider", reading.error)
+    if reading.is_too_deep:
+        return CallError("unreadable", f"it is nested past the limit of {MAX_DEPTH:,} levels")
     if reading.ended:  # a client may hang up as soon as it has the last event
         return None
     if exchange.fault or not expects_reply:
         return exchange.fault
+    if len(body) >= MAX_BODY_BYTES:
+        return CallError("unreadable", f"it is past the limit of {MAX_BODY_BYTES >> 20} MB")
     if reading.reply:
         return CallError("broken", "the stream ended before the reply did")
     return CallError("unreadable", "the response holds no reply in this wire's format")

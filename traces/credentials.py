@@ -15,7 +15,7 @@ _SECRET_NAME = re.compile(
 )
 # In JSON, `key` and `*_token` are ordinary words.
 SECRET_FIELD = re.compile(
-    r"(?i)(?:api[-_]?key|secret|password|authorization|secret[-_]?(?:access[-_]?)?key"
+    r"(?i)(?:api[-_]?key|secret|password|authorization|(?:secret|access|private)[-_]?key"
     r"|(?:^|(?:access|refresh|id|auth|authorization|bearer|session|api)[-_]?)token)$"
 )
 PLACEHOLDER = re.compile(

@@ -9,8 +9,7 @@ from typing import IO, cast
 import brotli
 import zstandard
 
-MAX_BODY_BYTES = 128 * 2**20
-"""A larger body is still forwarded, but only this much of it is kept."""
+from reheard.traces.limits import MAX_BODY_BYTES
 
 
 @dataclass(frozen=True, slots=True)

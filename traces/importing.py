@@ -22,6 +22,7 @@ from reheard.traces.importers import IMPORTERS
 from reheard.traces.importers.log import Log, LogFile
 from reheard.traces.importers.swebench import Reports
 from reheard.traces.jsontext import loads
+from reheard.traces.limits import MAX_LOG_BYTES, check_size
 from reheard.traces.redaction import Redactor
 from reheard.traces.run import SUMMARY, TRACE, TRANSCRIPT, Run
 from reheard.traces.store import DRAFT
@@ -30,7 +31,6 @@ from reheard.traces.writer import RunWriter
 
 _log = logging.getLogger(__name__)
 
-MAX_LOG_BYTES = 512 * 2**20
 
 _LOG_NAME = re.compile(r"\.(jsonl?|traj|har|md)(\.gz)?$", re.IGNORECASE)
 _SURELY_A_LOG = re.compile(r"\.(traj|traj\.json|har)(\.gz)?$", re.IGNORECASE)
@@ -143,7 +143,7 @@ def _id_of(name: str, content: bytes) -> str:
 def _why_unread(file: LogFile) -> str:
     if not file.text.strip():
         return "is empty"
-    if file.document is None and file.damaged_lines:
+    if file.document is None and (file.damaged_lines or file.text.lstrip()[0] == "["):
         try:
             loads(file.text)
         except ValueError as error:
@@ -153,12 +153,12 @@ def _why_unread(file: LogFile) -> str:
 
 def _read(path: Path) -> LogFile:
     try:
+        check_size(path, path.stat().st_size, MAX_LOG_BYTES)
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as stream:
-            data = b"" if path.stat().st_size > MAX_LOG_BYTES else stream.read(MAX_LOG_BYTES + 1)
+            data = stream.read(MAX_LOG_BYTES + 1)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"cannot read {path}: {error}") from error
-    if max(len(data), path.stat().st_size) > MAX_LOG_BYTES:
-        raise InputError(f"{path} is over {MAX_LOG_BYTES >> 20} MB, the limit for a log; split it")
+    check_size(path, len(data), MAX_LOG_BYTES)
     file = LogFile(path.name, TextIOWrapper(BytesIO(data), "utf-8-sig", "replace").read())
     redactor = Redactor()
     redactor.learn_variables(os.environ)

@@ -7,21 +7,29 @@ from typing import Any
 import msgspec
 import orjson
 
+from reheard.traces.limits import MAX_DEPTH
+
 type Object = dict[str, Any]
 
 _LARGEST_COUNT = 2**40  # far above any real count, and safe to sum in 64 bits
+
+
+class TooDeepError(ValueError):
+    def __init__(self) -> None:
+        super().__init__(f"JSON is nested past the limit of {MAX_DEPTH:,} levels")
 
 
 def loads(data: bytes | str) -> Any:
     """Parse JSON, or raise ValueError. Lone surrogates survive: two deltas may split a pair."""
     try:
         return orjson.loads(data)
-    except orjson.JSONDecodeError:
-        pass
+    except orjson.JSONDecodeError as error:
+        if "depth limit" in error.msg:
+            raise TooDeepError from None
     try:
         return json.loads(data if isinstance(data, str) else data.decode("utf-8-sig", "replace"))
     except RecursionError:
-        raise ValueError("JSON is nested too deeply") from None
+        raise TooDeepError from None
 
 
 def loads_or_none(data: bytes | str) -> Any:
@@ -29,6 +37,14 @@ def loads_or_none(data: bytes | str) -> Any:
         return loads(data)
     except ValueError:
         return None
+
+
+def is_too_deep(data: bytes | str) -> bool:
+    try:
+        loads(data)
+    except ValueError as error:
+        return isinstance(error, TooDeepError)
+    return False
 
 
 def dumps(value: Any) -> str:

@@ -30,11 +30,19 @@ MARKER = "[REDACTED]"
 _MARKER = MARKER.encode()
 
 _CONVERSATION_FIELDS = frozenset({"messages", "input", "contents", "parameters", "input_schema"})
-_STRING_FIELD = re.compile(rb'"(\w+)"\s*:\s*"((?:[^"\\]++|\\.)*+)"')
+_LONGEST_SECRET = 8192
+_PLACE_OF_A_PIECE = re.compile(rb'index"\s*:\s*(\d+)')
+_STRING_FIELD = re.compile(rb'"([\w-]+)"\s*:\s*"((?:[^"\\]++|\\.)*+)"')
 
 
 type _Cut = tuple[int, int, bytes]
 """A span, and what takes its place."""
+
+
+def string_fields(text: bytes) -> list[dict[str, str]]:
+    """What can be made out of JSON that is cut short, or too deep to parse."""
+    fields = ((field[1], field[2]) for field in _STRING_FIELD.finditer(text))
+    return [{k.decode(): v.decode(errors="replace")} for k, v in fields if len(v) < _LONGEST_SECRET]
 
 
 class Redactor:
@@ -46,6 +54,11 @@ class Redactor:
         self._learned: set[str] = set()
         self._made_up: deque[str] = deque(maxlen=256)
         self._cookies: deque[bytes] = deque(maxlen=16)  # some hosts set a new one with each reply
+
+    @property
+    def knowledge(self) -> int:
+        """Grows with each secret that is learned."""
+        return len(self._replacements)
 
     def learn(self, secret: str, *contexts: str) -> None:
         """`contexts` are what may stand just before it, for a secret too plain to find alone."""
@@ -87,9 +100,7 @@ class Redactor:
         for name, value in headers:
             if name in ("cookie", "set-cookie"):
                 for cookie in value.split(";")[: 1 if name == "set-cookie" else None]:
-                    content = cookie.partition("=")[2].strip().encode()
-                    if len(content) >= 16 and content not in self._cookies:
-                        self._cookies.append(content)
+                    self._learn_cookie(*cookie.strip().partition("=")[::2])
             elif is_secret_name(name) and "signature" not in f"{name} {value}".lower():
                 # A signature is new with each request, and opens no other.
                 scheme, _, secret = value.rpartition(" ")
@@ -98,6 +109,18 @@ class Redactor:
                     with suppress(ValueError):
                         user, _, password = binascii.a2b_base64(secret).decode().partition(":")
                         self.learn(password or user, f"{user}:")
+
+    def _learn_cookie(self, name: str, value: str) -> None:
+        content = value.strip('"')
+        if len(content) < 16:  # such as a language or a theme
+            if is_secret_name(name) or re.search("(?i)sess|sid$", name):
+                self.learn(content, f"{name}=")
+        elif content.encode() not in self._cookies:
+            self._cookies.append(content.encode())
+
+    def learn_url(self, url: str) -> None:
+        self.learn_variables({"": url})
+        self.learn_form(url.partition("?")[2])
 
     def learn_form(self, form: str) -> None:
         """Learn from a URL's query, or from a body in the same encoding."""
@@ -114,6 +137,8 @@ class Redactor:
                 for name, value in node.items():
                     if isinstance(value, str) and SECRET_FIELD.search(name):
                         self.learn(value.removeprefix("Bearer "), f'"{name}":"', f'"{name}": "')
+                    elif isinstance(value, str) and name.endswith(("url", "Url", "api_base")):
+                        self.learn_url(value[:_LONGEST_SECRET])
                     elif name not in _CONVERSATION_FIELDS:
                         pending.append(value)
 
@@ -123,7 +148,7 @@ class Redactor:
     def _cuts(self, data: bytes) -> Iterator[_Cut]:
         for _, start, end in self._finder.find_matches_as_indexes(data):
             yield start, end, self._replacements[data[start:end]]
-        for cookie in self._cookies:
+        for cookie in tuple(self._cookies):
             end = 0
             while (start := data.find(cookie, end)) >= 0:
                 yield start, (end := start + len(cookie)), _MARKER
@@ -135,7 +160,7 @@ class Redactor:
 
     def scrub_url(self, url: str) -> str:
         address, mark, query = url.partition("?")
-        self.learn_form(query)
+        self.learn_url(url)
         pairs = (pair.partition("=") for pair in query.split("&"))
         kept = (n + s + (MARKER if is_secret_name(unquote(n)) else v) for n, s, v in pairs)
         return self.scrub_text(address + mark + "&".join(kept))
@@ -156,10 +181,16 @@ class Redactor:
         return [self.scrub_text(word) for word in words]
 
     def scrub_pieces(self, stream: bytes) -> bytes:
-        """Remove secrets that a stream spells out over several events, in fields of one name."""
-        fields: defaultdict[bytes, list[re.Match[bytes]]] = defaultdict(list)
-        for field in _STRING_FIELD.finditer(stream):
-            fields[field[1]].append(field)
+        """Remove secrets that a stream spells out over several events, in fields of one name.
+
+        Those of parallel tool calls take turns, and are told apart by their event's indexes.
+        """
+        fields: defaultdict[tuple[bytes, ...], list[re.Match[bytes]]] = defaultdict(list)
+        for line in re.finditer(rb"[^\r\n]+", stream):
+            place = _PLACE_OF_A_PIECE.findall(line[0])[:4]
+            for field in _STRING_FIELD.finditer(stream, *line.span()):
+                for key in {(field[1],), (field[1], *place)}:
+                    fields[key].append(field)
         return _without(stream, (cut for one in fields.values() for cut in self._cuts_across(one)))
 
     def _cuts_across(self, pieces: list[re.Match[bytes]]) -> Iterator[_Cut]:

@@ -6,9 +6,10 @@ import logging
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache, cached_property, reduce
+from functools import cache, cached_property, partial, reduce
 from pathlib import Path
 from tempfile import NamedTemporaryFile
+from urllib.parse import unquote, urlsplit
 
 import msgspec
 
@@ -16,11 +17,13 @@ from reheard.traces.call import FORMAT_VERSION, Call, CallStats
 from reheard.traces.errors import TraceError
 from reheard.traces.history import extended
 from reheard.traces.jsontext import as_count, as_object, encode, loads_or_none
+from reheard.traces.limits import MAX_LINE_BYTES, MAX_SETTINGS_BYTES, check_size
 from reheard.traces.messages import Prompt
 from reheard.traces.summary import Summary, with_totals
 from reheard.traces.transcript import transcript
 
 TRACE, SUMMARY, TRANSCRIPT = "trace.jsonl", "summary.json", "transcript.md"
+FINAL_DIFF = "final.diff"
 
 log = logging.getLogger(__name__)
 _decoder = cache(msgspec.json.Decoder)
@@ -58,7 +61,7 @@ class Run:
             return stored
         known = stored or Summary(id=self.folder.resolve().name)
         summary = with_totals(known, self.read(CallStats))
-        if stored and not self._is_being_recorded():
+        if stored and self._was_abandoned():
             summary = msgspec.structs.replace(summary, ended="crash", cut_short=True)
             self._warn(f"run {summary.id} was cut short: its recorder was killed")
             with suppress(OSError):  # a read-only copy still opens
@@ -77,7 +80,12 @@ class Run:
         decode = _decoder(view).decode
         damaged, whole = [], 0
         with self.trace.open("rb", buffering=2**18) as lines:
-            for number, line in enumerate(lines, 1):
+            for number, line in enumerate(iter(partial(lines.readline, MAX_LINE_BYTES), b""), 1):
+                if len(line) == MAX_LINE_BYTES:
+                    raise TraceError(
+                        f"{self.trace}: line {number} is past the limit of 1 GB, so reheard did "
+                        "not write it; restore the file from a copy"
+                    )
                 try:
                     call: View = decode(line.removeprefix(codecs.BOM_UTF8))
                 except (ValueError, RecursionError):
@@ -99,8 +107,16 @@ class Run:
     def prompt(self, call: Call) -> Prompt:
         """The system prompt, tools and all messages that `call` sent."""
         chain = [call]
-        while (parent := chain[-1].parent) is not None:
-            chain.append(self._earlier(parent, than=chain[-1]))
+        try:
+            while (parent := chain[-1].parent) is not None:
+                chain.append(self._earlier(parent, than=chain[-1]))
+        except TraceError:  # its body may yet be whole
+            from reheard.traces.wires import WIRES
+
+            if call.wire not in WIRES or (body := self.request_body(call)) is None:
+                raise
+            path = unquote(urlsplit(call.url or "").path)
+            return WIRES[call.wire].read_request(as_object(loads_or_none(body)), path)
         return reduce(extended, reversed(chain), Prompt())
 
     def request_body(self, call: Call) -> bytes | None:
@@ -145,25 +161,32 @@ class Run:
             Path(draft.name).replace(self.folder / name)
 
     def _stored_summary(self) -> Summary | None:
-        try:
-            text = (self.folder / SUMMARY).read_bytes().removeprefix(codecs.BOM_UTF8)
-            summary: Summary = _decoder(Summary).decode(text)
-        except FileNotFoundError:
+        if not (file := self.folder / SUMMARY).is_file():  # a stranger's could be a pipe
             return None
+        check_size(file, file.stat().st_size, MAX_SETTINGS_BYTES)
+        text = file.read_bytes().removeprefix(codecs.BOM_UTF8)
+        try:
+            summary: Summary = _decoder(Summary).decode(text)
         except (ValueError, RecursionError) as error:
-            self._warn(f"{self.folder / SUMMARY} is damaged ({error}); using the trace alone")
+            self._check_version(as_count(as_object(loads_or_none(text)).get("v")))
+            self._warn(f"{file} is damaged ({error}); using the trace alone")
             return None
         self._check_version(summary.v)
         return summary
 
-    def _is_being_recorded(self) -> bool:
+    def _was_abandoned(self) -> bool:
+        if self.is_being_recorded():
+            return False
+        stored = self._stored_summary()  # it may have finished since the first look
+        return stored is None or stored.ended is None
+
+    def is_being_recorded(self) -> bool:
         with self.trace.open("rb") as trace:
             try:
                 fcntl.flock(trace, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
                 return True
-        stored = self._stored_summary()  # it may have finished since the first look
-        return stored is not None and stored.ended is not None
+        return False
 
     def _check_version(self, version: int) -> None:
         if version > FORMAT_VERSION:
@@ -177,7 +200,7 @@ class Run:
         return {call.seq: call for call in self.calls()}
 
     def _earlier(self, seq: int, than: Call) -> Call:
-        if seq not in self._by_seq:
+        if than.seq not in self._by_seq:
             del self._by_seq  # the run may have grown
         if seq >= than.seq or seq not in self._by_seq:
             raise TraceError(

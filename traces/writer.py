@@ -2,8 +2,9 @@
 
 import fcntl
 import os
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from msgspec import structs
 
@@ -52,6 +53,15 @@ class RunWriter:
         call = structs.replace(entry.call, seq=self._written + 1)
         if entry.prompt:
             call = self._threader.place(call, entry.prompt)
+        call = self.store(replace(entry, call=call))
+        self._written += 1
+        if entry.prompt:
+            self._threader.remember()
+        return call
+
+    def store(self, entry: Entry) -> Call:
+        """Append a call that already has its number and its place in a thread."""
+        call = entry.call
         request, response = call.request, call.response
         if request:
             base, frame = self._packer.pack(entry.request_body, call.parent)
@@ -68,21 +78,28 @@ class RunWriter:
             call = structs.replace(call, redacted=True)
             line = encode(call)
         self._append(line + b"\n")
-
-        self._written += 1
-        if entry.prompt:
-            self._threader.remember()
-            if request:
-                self._packer.keep(call.seq, entry.request_body, request.base)
+        if request and call.thread is not None:
+            self._packer.keep(call.seq, entry.request_body, request.base)
         return call
+
+    def take_trace_of(self, other: Self) -> None:
+        """Put its trace in place of ours. The lock comes with it."""
+        other.run.trace.replace(self.run.trace)
+        self._trace.close()
+        self._trace, self._size, self._packer = other._trace, other._size, other._packer
 
     def finish(self, **facts: Any) -> Run:
         """Close the run, with `facts` as fields of its summary."""
-        try:
+        with self._trace:
             summary = structs.replace(self.run.summary, **facts)
-            self.run.save(with_totals(summary, self.run.read(CallStats)))
-        finally:
-            self._trace.close()
+            self.run.summary = with_totals(summary, self.run.read(CallStats))
+            try:
+                self.run.save(self.run.summary)
+            except OSError:  # a full disk still has the room that the first summary took
+                with (self.run.folder / SUMMARY).open("r+b") as file:
+                    file.write(encode(self.run.summary))
+                    file.truncate()
+                raise
         return self.run
 
     def _append(self, line: bytes) -> None:

@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from reheard.replay.turns import Turn, main_thread, turns_of
 from reheard.traces.bridging.base import arguments_object, present
 from reheard.traces.call import Call
+from reheard.traces.errors import TraceError
 from reheard.traces.jsontext import Object, loads_or_none
-from reheard.traces.messages import Message
+from reheard.traces.messages import Message, Prompt
 from reheard.traces.run import Run
 
 
@@ -26,7 +28,9 @@ def _trajectory(run: Run, turns: Sequence[Turn[Call]], costs: Mapping[int, float
     for turn in turns:
         call = turn.call
         if not steps:
-            prompt = run.prompt(call)
+            prompt = Prompt(messages=call.messages)
+            with suppress(TraceError):  # the lines before it are damaged
+                prompt = run.prompt(call)
             steps += [{"source": "system", "message": prompt.system}] * bool(prompt.system)
             steps += map(_said, prompt.messages)
         elif call.follows != "retry":

@@ -1,38 +1,41 @@
 """HTTP Archive 1.2, with the bodies unpacked."""
 
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from http.client import responses
 from importlib.metadata import version
 from urllib.parse import parse_qsl, urlsplit
 
 from reheard.traces.call import Call, Payload
 from reheard.traces.capture import WEBSOCKET
-from reheard.traces.errors import InputError
-from reheard.traces.jsontext import Object
+from reheard.traces.errors import InputError, TraceError
+from reheard.traces.jsontext import Object, encode
 from reheard.traces.run import Run
 
 
-def document(run: Run, costs: Mapping[int, float | None]) -> Object:
-    calls = list(run.calls())
-    entries = [
-        _entry(run, call, call.request, call.response)
-        for call in calls
-        if call.request and call.response
-    ]
-    if calls and not entries:
+def pieces(run: Run, costs: Mapping[int, float | None]) -> Iterator[bytes]:
+    """An entry at a time, since each request repeats the whole conversation."""
+    if costs and not any(call.request for call in run.calls()):
         raise InputError(f"run {run.id} was imported without its HTTP traffic; try --to atif")
     creator = {"name": "reheard", "version": version("reheard")}
-    return {"log": {"version": "1.2", "creator": creator, "entries": entries}}
+    yield b'{"log":{"version":"1.2","creator":%s,"entries":[' % encode(creator)
+    comma = b""
+    for call in run.calls():
+        if call.request and call.response:
+            yield comma + b"\n" + encode(_entry(run, call, call.request, call.response))
+            comma = b","
+    yield b"\n]}}\n"
 
 
 def _entry(run: Run, call: Call, request: Payload, response: Payload) -> Object:
     whole, waited = call.duration_ms or 0, call.first_token_ms or call.duration_ms or 0
     query = [{"name": k, "value": v} for k, v in parse_qsl(urlsplit(call.url or "").query)]
     asked: Object = {"method": "POST" if call.method == WEBSOCKET else call.method, "url": call.url}
-    asked |= {"queryString": query, "postData": _content(request, run.request_body(call) or b"")}
+    asked["queryString"] = query
+    if request.size:
+        asked["postData"] = _content(request, lambda: run.request_body(call))
     answered = {"status": call.status or 0, "statusText": responses.get(call.status or 0, "")}
-    content = _content(response, run.response_body(call) or b"") | {"size": response.size}
+    content = _content(response, lambda: run.response_body(call)) | {"size": response.size}
     timings = {
         "blocked": call.queue_ms or 0,
         "send": 0,
@@ -62,9 +65,12 @@ def _message(payload: Payload) -> Object:
     }
 
 
-def _content(payload: Payload, body: bytes) -> Object:
+def _content(payload: Payload, read: Callable[[], bytes | None]) -> Object:
     kind = {"mimeType": next((h.value for h in payload.headers if h.name == "content-type"), "")}
     try:
+        body = read() or b""
         return kind | {"text": body.decode()}
+    except TraceError:
+        return kind | {"text": "", "comment": "lost with a damaged line of the trace"}
     except UnicodeDecodeError:
         return kind | {"text": b64encode(body).decode(), "encoding": "base64"}

@@ -5,6 +5,7 @@ import logging
 from pathlib import Path
 
 from reheard.traces.jsontext import as_object, loads_or_none
+from reheard.traces.limits import MAX_SETTINGS_BYTES
 from reheard.traces.summary import Result
 
 log = logging.getLogger(__name__)
@@ -16,7 +17,6 @@ _LISTS: dict[str, Result] = {
     "unresolved_ids": "fail",
     "resolved_ids": "pass",
 }
-_LARGEST_REPORT = 16 * 2**20
 
 
 class Reports:
@@ -49,7 +49,7 @@ class Reports:
 
 def _grades(path: Path) -> dict[str, Result]:
     try:
-        data = path.read_bytes() if path.stat().st_size <= _LARGEST_REPORT else b""
+        data = path.read_bytes() if path.stat().st_size <= MAX_SETTINGS_BYTES else b""
     except OSError:
         return {}
     if b"resolved" not in data:

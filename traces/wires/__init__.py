@@ -10,7 +10,7 @@ from reheard.traces.call import Reply, Usage
 from reheard.traces.jsontext import Object
 from reheard.traces.messages import Prompt
 from reheard.traces.wires import anthropic, bedrock, chat, gemini, ollama, responses
-from reheard.traces.wires.events import read_events
+from reheard.traces.wires.events import TOO_DEEP, read_events
 from reheard.traces.wires.reader import Reader
 
 
@@ -25,6 +25,8 @@ class Reading(Struct, frozen=True):
     first_token_offset: int | None = None
     """How much of the body had to arrive before it held any of the model's output."""
     signature: str = ""
+    is_too_deep: bool = False
+    """Some of it was nested past the limit, and was not read."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,9 +39,10 @@ class Wire:
 
     def read_response(self, body: bytes) -> Reading:
         reader = self.reader()
-        first_token_offset, events = None, 0
+        first_token_offset, events, is_too_deep = None, 0, False
         for offset, event in read_events(body):
             events += 1
+            is_too_deep |= event is TOO_DEEP
             reader.read(event)
             if first_token_offset is None and reader.has_content():
                 first_token_offset = offset
@@ -48,7 +51,7 @@ class Wire:
         is_document = events == 1 and body.lstrip().startswith(b"{")
         ended = reader.ended or (reply is not None and is_document)
         about = reader.usage(), reader.model, reader.error
-        return Reading(reply, *about, ended, first_token_offset, reader.signature)
+        return Reading(reply, *about, ended, first_token_offset, reader.signature, is_too_deep)
 
 
 WIRES = {

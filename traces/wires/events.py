@@ -4,11 +4,14 @@ import json
 import re
 from collections.abc import Iterator
 
-from reheard.traces.jsontext import Object, loads, loads_or_none
+from reheard.traces.jsontext import Object, TooDeepError, is_too_deep, loads, loads_or_none
 from reheard.traces.wires.amazon_events import is_event_stream, read_frames
 
 DONE: Object = {"type": "[DONE]"}
 """Stands for `data: [DONE]`, the one event that is not JSON."""
+
+TOO_DEEP: Object = {"type": "[TOO DEEP]"}
+"""Stands for an event that is nested past the limit."""
 
 _BOM = b"\xef\xbb\xbf"
 _JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*[\[{]")
@@ -24,7 +27,7 @@ def read_events(body: bytes) -> Iterator[tuple[int, Object]]:
     document = loads_or_none(body)
     if isinstance(document, dict):
         return iter([(len(body), document)])
-    return _json_series(body)
+    return iter([(len(body), TOO_DEEP)]) if is_too_deep(body) else _json_series(body)
 
 
 def _server_sent_events(body: bytes) -> Iterator[tuple[int, Object]]:
@@ -45,6 +48,8 @@ def _parse_data(lines: list[bytes]) -> list[Object]:
     joined = b"".join(lines)
     try:
         event = loads(joined)
+    except TooDeepError:
+        return [TOO_DEEP]
     except ValueError:
         if len(lines) > 1:  # a host that leaves out the blank line between events
             return [event for line in lines for event in _parse_data([line])]

@@ -1,0 +1,36 @@
+"""Deletes runs, and all that the store kept for them alone."""
+
+import logging
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+
+from reheard.sandbox.pruning import prune
+from reheard.sandbox.scene import forget_scene
+from reheard.traces.errors import InputError
+from reheard.traces.run import FINAL_DIFF, SUMMARY, TRACE, TRANSCRIPT, Run
+from reheard.traces.store import CACHE, find_runs, home
+
+log = logging.getLogger(__name__)
+
+
+def delete(runs: Sequence[Run]) -> None:
+    """Only a run's own files go. Its folder stays if the user has put anything else there."""
+    for run in runs:
+        if run.is_being_recorded():
+            raise InputError(f"run {run.id} is still being recorded; stop it first")
+    ids = {run.id for run in runs}
+    for folder in [run.folder.resolve() for run in runs]:
+        for name in TRANSCRIPT, FINAL_DIFF, SUMMARY, TRACE:
+            (folder / name).unlink(missing_ok=True)
+        with suppress(OSError):
+            folder.rmdir()
+    for link in (home() / "runs").glob("*"):
+        if link.name in ids and link.is_symlink() and not (link / TRACE).exists():
+            link.unlink()
+    # A copy has the same id, and so the same snapshot.
+    for id in ids - {run.folder.name for run in find_runs()}:
+        forget_scene(id)
+    shutil.rmtree(home() / CACHE, ignore_errors=True)
+    if not prune():
+        log.warning("another command is using the snapshots; the next `delete` will free them")
