@@ -2,7 +2,7 @@
 UV := $(shell command -v uv || echo .tools/uv/bin/uv)
 BIN := .venv/bin
 
-.PHONY: demo test lint install tools bench
+.PHONY: demo test lint install tools bench fuzz
 
 demo: install
 	$(BIN)/reheard demo
@@ -22,6 +22,14 @@ tools: install
 
 bench: install
 	$(BIN)/python benchmarks/run.py $(ONLY)
+
+SECONDS ?= 120
+fuzz: install
+	@$(UV) pip install --quiet --python .venv atheris
+	for target in wires dialects importers; do \
+	  mkdir -p .tools/fuzz/$$target && $(BIN)/python tests/fuzz.py $$target .tools/fuzz/$$target \
+	    -artifact_prefix=.tools/fuzz/ -max_total_time=$(SECONDS) -timeout=5 -rss_limit_mb=1024 || exit; \
+	done
 
 install: $(BIN)/python
 	@$(UV) pip install --quiet --compile-bytecode --python .venv --constraint constraints.txt --editable . --group dev

@@ -15,7 +15,7 @@ from measure import heading, row
 
 from reheard.traces import Run
 
-CALLS = 40
+CALLS = 200
 PAUSE = 0.02  # so that one proxy's bookkeeping is not charged to the next
 CASES = list(product((1_000, 100_000), (False, True)))
 PEERS = ["claude-tap", "timefork", "LiteLLM"]

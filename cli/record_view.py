@@ -66,13 +66,21 @@ def say_rerun(original: Run, reran: "Reran") -> None:
 
 
 def _say_bill(recorded: Recorded) -> None:
+    summary = recorded.run.summary
+    calls = counted(summary.calls, "call") + f" ({summary.failed_calls:,} failed)" * bool(
+        summary.failed_calls
+    )
+    if all(
+        call.source == "replayed" for call in recorded.run.read(CallStats) if call.is_model_call
+    ):
+        return say(f"{calls} served from the recording, $0")  # with no wait for the price list
+
     from reheard.analysis.costs import Bill
     from reheard.cli.cost_views import say_caveats, spent
 
-    bill, summary = Bill([recorded.run]), recorded.run.summary
-    failed = f" ({summary.failed_calls:,} failed)" * bool(summary.failed_calls)
-    say(f"{counted(summary.calls, 'call')}{failed}, {spent(bill.total())}")
-    say_caveats(bill)
+    bill = Bill([recorded.run])
+    say(f"{calls}, {spent(bill.total())}")
+    return say_caveats(bill)
 
 
 def _say_why_none(recorded: Recorded) -> None:

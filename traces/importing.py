@@ -79,7 +79,12 @@ class Importer:
 
     def add(self, source: Source) -> list[Imported]:
         """Store a file's runs. One that is already there only has its grade brought up to date."""
-        file = _read(source.path)
+        try:
+            return self._add(source, _read(source.path))
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{source.path} is damaged: {error}") from error
+
+    def _add(self, source: Source, file: LogFile) -> list[Imported]:
         logs = next(filter(None, (read(file) for read in IMPORTERS.values())), None)
         if logs is None:
             if source.path == source.root or _SURELY_A_LOG.search(file.name):
@@ -88,10 +93,7 @@ class Importer:
         if damaged := file.damaged_lines:
             numbers = ", ".join(map(str, damaged[:10]))
             _log.warning("%s: line %s is not valid JSON and was left out", source.path, numbers)
-        try:
-            return [one for log in logs if (one := self._store(log, source))]
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{source.path} is damaged: {error}") from error
+        return [one for log in logs if (one := self._store(log, source))]
 
     def _store(self, log: Log, source: Source) -> Imported | None:
         """A run's id comes from its first call, so that a log which has grown, or was saved in

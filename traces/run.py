@@ -78,7 +78,7 @@ class Run:
         A damaged line is named in a logged warning, and costs that line alone.
         """
         decode = _decoder(view).decode
-        damaged, whole = [], 0
+        damaged, whole, cause = [], 0, ""
         with self.trace.open("rb", buffering=2**18) as lines:
             for number, line in enumerate(iter(partial(lines.readline, MAX_LINE_BYTES), b""), 1):
                 if len(line) == MAX_LINE_BYTES:
@@ -88,17 +88,18 @@ class Run:
                     )
                 try:
                     call: View = decode(line.removeprefix(codecs.BOM_UTF8))
-                except (ValueError, RecursionError):
+                except (ValueError, RecursionError) as error:
                     self._check_version(as_count(as_object(loads_or_none(line)).get("v")))
                     if line.removeprefix(codecs.BOM_UTF8).strip():
                         damaged.append(number)
+                        cause = cause or str(error)
                     continue
                 self._check_version(call.v)
                 whole += 1
                 yield call
         if len(damaged) > 1 and not whole:
             raise TraceError(
-                f"{self.trace} is not a reheard trace in UTF-8; restore it from a copy"
+                f"{self.trace} is not a reheard trace in UTF-8 ({cause}); restore it from a copy"
             )
         if damaged:
             numbers = ", ".join(map(str, damaged[:10])) + (", …" if damaged[10:] else "")

@@ -83,7 +83,7 @@ def _after_prose(text: str, at: int, before: str) -> tuple[list[Block], int]:
     if opener is None or before.count("`") % 2:
         return [], _end_of_run(text, at)
     blocks, end = _chain(text, opener, 0, 0, repair=True)
-    if blocks[0].flaw == NEVER_CLOSED and before.rstrip()[-1] not in ".:!>":
+    if blocks[0].flaw == NEVER_CLOSED and before.rstrip()[-1:] not in ".:!>":
         return [], end  # a sentence about fences
     # A tag that ends the model's reasoning is no prose.
     flaw = blocks[0].flaw or (None if before.endswith(">") else GLUED_TO_PROSE)
