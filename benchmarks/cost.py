@@ -9,7 +9,7 @@ import shutil
 from pathlib import Path
 
 import traffic
-from measure import heading, in_turns, row
+from measure import forget_cache, heading, in_turns, row
 
 RUNS, ROUNDS = 250, 40
 # Given the columns, DuckDB need not infer them or build the requests. It prices nothing.
@@ -30,7 +30,7 @@ COST = "reheard cost {} --format json"
 
 
 def forget() -> None:
-    shutil.rmtree(Path.home() / ".local/share/reheard/cache", ignore_errors=True)
+    forget_cache()
     shutil.rmtree("runs/added", ignore_errors=True)
 
 
@@ -46,7 +46,10 @@ def main() -> None:
     traffic.multiply(Path("plain-seed"), Path("plain"), 10)
     Path("query.py").write_text(QUERY)
 
-    duckdb, tenth = in_turns("$DUCKDB/python query.py", COST.format("runs/tenth"), before=forget)
+    # Each finds its files in memory, or the disk would be what is measured.
+    commands = "cat plain/*/* | wc -c", "$DUCKDB/python query.py"
+    commands += "cat runs/tenth/*/*/* | wc -c", COST.format("runs/tenth")
+    _, duckdb, _, tenth = in_turns(*commands, before=forget)
     assert sum(one["output"] for one in json.loads(tenth.output)) == int(duckdb.output)
     add = "cp -r added runs/added"
     first, _, again = in_turns(COST.format("runs"), add, COST.format("runs"), before=forget)

@@ -1,5 +1,6 @@
 """The time and memory of a command, and tables to print them in."""
 
+import shutil
 import subprocess
 import time
 from collections.abc import Callable
@@ -9,6 +10,8 @@ from statistics import median
 from tempfile import TemporaryFile
 
 import psutil
+
+from reheard.traces.store import CACHE, home
 
 
 @dataclass
@@ -54,6 +57,10 @@ def in_turns(*commands: str, times: int = 3, before: Callable[[], object] = tupl
         Taken(median(t.seconds for t in each), max(t.megabytes for t in each), each[-1].output)
         for each in zip(*rounds, strict=True)
     ]
+
+
+def forget_cache() -> None:
+    shutil.rmtree(home() / CACHE, ignore_errors=True)
 
 
 def heading(*titles: str, words: int = 1) -> None:

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import traffic
-from measure import heading, in_turns, row, timed
+from measure import forget_cache, heading, in_turns, row, timed
 
 STRICT = Path(__file__).resolve().parent.parent / "examples/one_bash_block.py"
 SIZES = {"runs": 200, "rounds": 200, "graded runs": 4}
@@ -45,8 +45,8 @@ def prepare(scale: int, chance: random.Random) -> None:
 
 
 def forget() -> None:
-    for folder in Path.home() / ".local/share/reheard/cache", "imported":
-        shutil.rmtree(folder, ignore_errors=True)
+    forget_cache()
+    shutil.rmtree("imported", ignore_errors=True)
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ import random
 from pathlib import Path
 
 import traffic
-from measure import heading, in_turns, row
+from measure import forget_cache, heading, in_turns, row
 
 PAIRS = {
     "--help": "click",
@@ -35,6 +35,10 @@ def main() -> None:
         ours, bare = in_turns(f"reheard {command}", f"python -c 'import {modules}'", times=11)
         title, library = command.replace("runs runs", "runs"), modules.partition(".")[0]
         row(f"`{title}`", library, ours.seconds, bare.seconds, ours.seconds / bare.seconds)
+    first, bare = in_turns(
+        "reheard runs runs", "python -c 'import polars'", times=11, before=forget_cache
+    )
+    row("`runs`, first time", library, first.seconds, bare.seconds, first.seconds / bare.seconds)
     print(
         f"\nA snapshot of {FILES:,} files, after the first, adds {snapshot_seconds(chance):.2f} s."
     )

@@ -1,6 +1,8 @@
 """The `reheard` command. Each subcommand imports what it needs only when it runs."""
 
+import atexit
 import errno
+import gc
 import sys
 from io import TextIOWrapper
 from typing import Any
@@ -37,6 +39,7 @@ class _Group(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         notices.install()
+        atexit.register(gc.freeze)  # a last search for garbage is a tenth of a short command
         if isinstance(sys.stdout, TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # in a locale without Unicode
         try:

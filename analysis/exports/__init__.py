@@ -1,12 +1,11 @@
 """A run in other tools' formats. An exporter is one module here and one entry in `_EXPORTERS`."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from io import BytesIO
 
 import msgspec
 
-from reheard.analysis.exports import atif, har, otlp
-from reheard.analysis.frames import calls_frame, runs_frame
+from reheard.analysis.exports import atif, har, otlp, parquet
+from reheard.analysis.frames import calls_frame
 from reheard.analysis.price_file import OwnPrice
 from reheard.traces.errors import InputError
 from reheard.traces.jsontext import Object, encode
@@ -26,10 +25,7 @@ _EXPORTERS = {"atif": _whole(atif.document), "har": har.pieces, "otlp": _whole(o
 def export(runs: Sequence[Run], format: str, prices: Sequence[OwnPrice] = ()) -> Iterator[bytes]:
     """Parquet takes any number of runs, and the others one. No snapshot is ever part of it."""
     if format == "parquet":
-        facts = runs_frame(runs).select("run_index", "run", "tool", "task", "result")
-        calls = facts.join(calls_frame(runs, prices), on="run_index", maintain_order="right")
-        calls.drop("run_index").write_parquet(buffer := BytesIO())
-        return iter([buffer.getvalue()])
+        return parquet.pieces(runs, prices)
     if len(runs) != 1:
         raise InputError(f"{format} holds one run, and that names {len(runs):,}; name one")
     costs = dict(calls_frame(runs, prices).select("seq", "cost_usd").iter_rows())
