@@ -1,7 +1,6 @@
 """Runs and their calls as Polars frames."""
 
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import batched
 from typing import Any
 
@@ -92,11 +91,7 @@ def billed_frames(
         return [frames.runs.with_columns(placed), frames.calls.with_columns(placed)]
 
     stretches = list(stretches_of(runs))
-    pool = ThreadPoolExecutor(2)  # one reads lines while Polars works for the other
-    try:
-        facts, calls = zip(*progress(pool.map(load, stretches), len(stretches)), strict=True)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    facts, calls = zip(*map(load, progress(stretches, len(stretches))), strict=True)
     return pl.concat(facts), pl.concat(calls)
 
 

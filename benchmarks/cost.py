@@ -12,7 +12,7 @@ import traffic
 from measure import forget_cache, heading, in_turns, row
 
 RUNS, ROUNDS = 250, 40
-# Given the columns, DuckDB need not infer them or build the requests. It prices nothing.
+# DuckDB infers the columns, which is three times as fast as being given them. It prices nothing.
 QUERY = """
 import duckdb
 
@@ -20,9 +20,7 @@ duckdb.sql("set enable_progress_bar = false")
 print(sum(tokens for _, _, tokens, *_ in duckdb.sql('''
     select response.model, count(*), sum(response.usage.completion_tokens),
         sum(response.usage.prompt_tokens), sum(response.usage.prompt_tokens_details.cached_tokens)
-    from read_ndjson('plain/*/*.jsonl', columns = {response: 'struct(model text, usage struct(
-        prompt_tokens bigint, completion_tokens bigint,
-        prompt_tokens_details struct(cached_tokens bigint)))'})
+    from read_ndjson('plain/*/*.jsonl')
     group by 1
 ''').fetchall()))
 """

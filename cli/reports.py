@@ -91,7 +91,9 @@ def export(name: str, format: str, output: Path | None, prices: "list[OwnPrice]"
 
     if format == "parquet" and output is None and sys.stdout.isatty():
         raise click.UsageError("Parquet is binary; name a file with -o")
-    pieces = exports.export(find_runs(name), format, prices)
+    pieces = exports.export(
+        find_runs(name), format, prices, lambda runs, n: notices.progress(runs, "Exporting", n)
+    )
     first = next(pieces)  # a refusal comes before the file is touched
     with click.open_file(output or "-", "wb") as file:
         file.writelines(chain([first], pieces))

@@ -9,7 +9,7 @@ from reheard.sandbox.pruning import prune
 from reheard.sandbox.scene import forget_scene
 from reheard.traces.errors import InputError
 from reheard.traces.run import FINAL_DIFF, SUMMARY, TRACE, TRANSCRIPT, Run
-from reheard.traces.store import CACHE, find_runs, home
+from reheard.traces.store import CACHE, home
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +28,7 @@ def delete(runs: Sequence[Run]) -> None:
     for link in (home() / "runs").glob("*"):
         if link.name in ids and link.is_symlink() and not (link / TRACE).exists():
             link.unlink()
-    # A copy has the same id, and so the same snapshot.
-    for id in ids - {run.folder.name for run in find_runs()}:
+    for id in ids:
         forget_scene(id)
     shutil.rmtree(home() / CACHE, ignore_errors=True)
     if not prune():

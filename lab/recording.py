@@ -157,6 +157,7 @@ class Recording:
         }
         scene = structs.replace(
             scene,
+            run_folder=str(self.folder.absolute()),
             command=command,
             variables=variables,
             upstream=upstream,

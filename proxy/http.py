@@ -123,6 +123,7 @@ class RequestReader:
     def on_message_complete(self) -> None:
         self.awaits_continue = False
         self.ready.append(self._request)
+        self._request = Request()  # or an idle connection would hold the body
 
 
 class ResponseTap:
@@ -170,6 +171,10 @@ class ResponseTap:
             self.keep_alive = False
             if not self.complete:
                 raise MalformedError(str(error)) from error
+
+    def close(self) -> None:
+        """The parser refers back to us, which would keep both bodies until garbage is collected."""
+        del self._parser
 
     def on_header(self, name: bytes, value: bytes) -> None:
         header = name.decode("latin-1").lower(), value.decode("latin-1")

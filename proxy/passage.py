@@ -78,6 +78,8 @@ class Passage:
             self._ticket.give_back()
         if self.upstream and not (self.upstream.complete or self.upstream.ends_at_close):
             self.upstream.exchange.fault = fault
+        if self.upstream:
+            self.upstream.close()
 
     def _cross(self) -> tuple[Crossing, ResponseTap | None]:
         request, url, wire = self._asked

@@ -326,6 +326,8 @@ class Relay(layer.Layer):
         self._passage, self._is_waiting = None, False
         for exchange in self._socket.cut(fault) if self._socket else ():
             self._shared.recorder.submit(exchange)
+        if tap:
+            tap.close()
         is_recorded = self in self._shared.busy
         self._shared.busy.discard(self)
         if tap and is_recorded:

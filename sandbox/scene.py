@@ -21,6 +21,7 @@ from reheard.traces.credentials import is_secret_name
 from reheard.traces.errors import InputError, SandboxError
 from reheard.traces.jsontext import encode
 from reheard.traces.redaction import Redactor
+from reheard.traces.run import TRACE
 from reheard.traces.store import home, private_folder
 
 DUMMY = "reheard-dummy-"
@@ -42,6 +43,8 @@ class Grader(Struct, frozen=True, kw_only=True):
 
 class Scene(Struct, frozen=True, kw_only=True):
     v: int = FORMAT_VERSION
+    run_folder: str | None = None
+    """Where the run was written. Copies of it share this scene."""
     root: str
     """Where the workspace was, and so where its copies appear."""
     cwd: str
@@ -81,7 +84,10 @@ def all_scenes() -> list[Scene]:
 
 
 def forget_scene(run_id: str) -> None:
-    (home() / "scenes" / _file_name(run_id)).unlink(missing_ok=True)
+    """Unless what was deleted was only a copy."""
+    scene = scene_of(run_id)
+    if scene and not (scene.run_folder and Path(scene.run_folder, TRACE).exists()):
+        (home() / "scenes" / _file_name(run_id)).unlink(missing_ok=True)
 
 
 def _read(file: Path) -> Scene | None:

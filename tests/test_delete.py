@@ -104,3 +104,12 @@ def test_nothing_goes_that_was_not_meant():
         assert len(find_runs("runs")) == 3
     assert reheard("delete", "runs", "--yes").stdout == "Deleted 3 runs.\n"
     assert [path for path in Path("runs").rglob("*") if path.is_file()] == [notes]
+
+
+@pytest.mark.usefixtures("repository")
+def test_deleting_a_copy_spares_the_snapshot_of_a_run_that_the_store_does_not_list(home):
+    recorded("cell")
+    shutil.rmtree(home / "runs")
+    shutil.copytree("cell", "copy")
+    reheard("delete", "copy")
+    assert "in every run" in kept(home)

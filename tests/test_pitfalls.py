@@ -3,14 +3,19 @@ real proxy. The replies come one byte at a time."""
 
 import gzip
 import json
+import struct
+import zlib
+from base64 import b64encode
 
 import httpx
 import pytest
 import zstandard
+from botocore.eventstream import EventStreamBuffer
 from provider import Provider, chat, delta, head, response, sse, streamed
-from support import everything_in, serving
+from support import everything_in, exchange, make_run, serving
 
 from reheard.analysis import Bill
+from reheard.proxy.playback import Playback
 
 CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
 GEMINI = "/v1beta/models/gemini-2.5-flash:streamGenerateContent"
@@ -209,3 +214,72 @@ def test_keys_and_cookies_pass_but_are_not_stored_while_signatures_are(provider)
         seen.body,
         reply.content,
     )
+
+
+def frame(payload, **headers):
+    """Of Amazon's event stream."""
+    named = b""
+    for name, value in headers.items():
+        name = f":{name.replace('_', '-')}".encode()
+        named += bytes([len(name)]) + name + b"\x07" + len(value).to_bytes(2) + value.encode()
+    body = json.dumps(payload).encode()
+    prelude = struct.pack(">II", 16 + len(named) + len(body), len(named))
+    message = prelude + zlib.crc32(prelude).to_bytes(4) + named + body
+    return message + zlib.crc32(message).to_bytes(4)
+
+
+@pytest.mark.parametrize("is_throttled", [False, True])
+def test_bedrock_wraps_anthropics_events_in_binary_frames(provider, is_throttled):
+    events = [
+        line.partition(b"data: ")[2]
+        for line in claude(block(type="text", text="Hi"), input_tokens=3)
+    ]
+    frames = [
+        frame({"bytes": b64encode(e).decode()}, message_type="event", event_type="chunk")
+        for e in events
+    ]
+    if is_throttled:
+        frames[2:] = [frame({"message": "Slow down"}, message_type="exception")]
+    buffer = EventStreamBuffer()
+    buffer.add_data(b"".join(frames))
+    assert len(list(buffer)) == len(frames)  # as Amazon's own SDK reads them
+    provider.answer = lambda request: streamed(
+        frames, content_type="application/vnd.amazon.eventstream"
+    )
+    with serving("--upstream", provider.url) as proxy:
+        reply = httpx.post(f"{proxy.url}/model/m/invoke-with-response-stream", json={})
+    (call,) = proxy.calls
+    assert reply.content == proxy.run.response_body(call) == b"".join(frames)
+    assert (call.reply.text, call.usage.input, call.error and call.error.message) == (
+        "Hi",
+        3,
+        "Slow down" if is_throttled else None,
+    )
+
+
+def test_playback_ignores_timestamps_and_checksums_but_not_who_is_asking():
+    def asked(job, when, checksum, answer=None):
+        system = {
+            "main": f"x-anthropic-billing-header: cch={checksum};\nYou fix code. It is {when}.",
+            "title": "Write a title.",
+        }[job]
+        request = {
+            "model": "m",
+            "messages": [
+                {"role": "system", "content": system},
+                {"role": "user", "content": "Fix it"},
+            ],
+        }
+        return exchange(request, chat(answer))
+
+    run = make_run(
+        "run",
+        [asked(job, "2026-01-02T03:04:05Z", "1a2b3", f"Re {job}") for job in ("main", "title")],
+    )
+    playback = Playback(run, main_thread=1, strict=True)
+    for job in "title", "main":
+        assert (
+            f"Re {job}".encode()
+            in playback.answer(asked(job, "2027-11-12T13:14:15Z", "fffff")).pieces[0][1]
+        )
+    assert playback.divergences == []

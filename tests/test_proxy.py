@@ -375,3 +375,15 @@ def test_many_conversations_at_once_are_each_recorded_once(provider):
 )
 def test_an_upstream_is_taken_as_its_sdk_would(base, asked, sent):
     assert Router(f"https://host.test{base}", [], {}).route(asked, None).url.target == sent
+
+
+def test_a_client_that_speaks_only_http2_gets_the_server_itself(tls_provider):
+    trust = ssl.create_default_context(cafile=os.environ["SSL_CERT_FILE"])
+    trust.set_alpn_protocols(["h2"])
+    with serving("--host", "localhost") as proxy, connect(proxy) as tunnel:
+        tunnel.sendall(f"CONNECT localhost:{tls_provider.port} HTTP/1.1\r\n\r\n".encode())
+        receive(tunnel, b"\r\n\r\n")
+        with trust.wrap_socket(tunnel, server_hostname="localhost") as tool:
+            tool.sendall(post())
+            assert b"Hello." in receive(tool, b"}}")
+    assert proxy.calls == []

@@ -54,13 +54,17 @@ class RequestPacker:
     def pack(self, body: bytes, parent: int | None) -> tuple[int | None, bytes]:
         """The `seq` of the base that was used, if any, and the frame."""
         if parent is not None and self._depth_after(parent):
-            return parent, pack(body, self._recent[parent][0])
+            held, depth = self._recent[parent]
+            return parent, pack(body, held if depth else unpack(held))
         return None, pack(body)
 
-    def keep(self, seq: int, body: bytes, base: int | None) -> None:
-        """Offer a request as a base, once its line is safely written."""
-        self._recent[seq] = body, 0 if base is None else self._depth_after(base)
-        self._held += len(body)
+    def keep(self, seq: int, body: bytes, base: int | None, frame: bytes) -> None:
+        """Offer a request as a base, once its line is safely written. One that stands alone is
+        held compressed, since many are never followed."""
+        # A frame has the room of its body until it is copied.
+        held = bytes(memoryview(frame)) if base is None else body
+        self._recent[seq] = held, 0 if base is None else self._depth_after(base)
+        self._held += len(held)
         while len(self._recent) > 1 and (
             self._held > _CACHE_BYTES or len(self._recent) > _CACHE_ENTRIES
         ):

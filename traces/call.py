@@ -47,7 +47,7 @@ class Reply(Choice, frozen=True, kw_only=True):
     further_choices: tuple[Choice, ...] = ()
 
 
-class Tokens(Struct, frozen=True, kw_only=True):
+class Tokens(Struct, frozen=True, kw_only=True, gc=False):
     input: int = 0
     """Fresh input: neither read from the cache nor written to it."""
     cache_read: int = 0
@@ -125,7 +125,7 @@ class Bridged(Struct, frozen=True, kw_only=True):
     response: Payload
 
 
-class CallStats(Struct, frozen=True, kw_only=True):
+class CallStats(Struct, frozen=True, kw_only=True, gc=False):
     """What a table needs of a call. Reading a trace as this type skips all of its text."""
 
     v: int

@@ -79,7 +79,7 @@ class RunWriter:
             line = encode(call)
         self._append(line + b"\n")
         if request and call.thread is not None:
-            self._packer.keep(call.seq, entry.request_body, request.base)
+            self._packer.keep(call.seq, entry.request_body, request.base, request.zstd)
         return call
 
     def take_trace_of(self, other: Self) -> None:

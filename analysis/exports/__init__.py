@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import msgspec
 
 from reheard.analysis.exports import atif, har, otlp, parquet
-from reheard.analysis.frames import calls_frame
+from reheard.analysis.frames import Progress, calls_frame
 from reheard.analysis.price_file import OwnPrice
 from reheard.traces.errors import InputError
 from reheard.traces.jsontext import Object, encode
@@ -22,10 +22,15 @@ def _whole(document: Callable[[Run, _Costs], Object]) -> Callable[[Run, _Costs],
 _EXPORTERS = {"atif": _whole(atif.document), "har": har.pieces, "otlp": _whole(otlp.document)}
 
 
-def export(runs: Sequence[Run], format: str, prices: Sequence[OwnPrice] = ()) -> Iterator[bytes]:
+def export(
+    runs: Sequence[Run],
+    format: str,
+    prices: Sequence[OwnPrice] = (),
+    progress: Progress = lambda steps, total: steps,
+) -> Iterator[bytes]:
     """Parquet takes any number of runs, and the others one. No snapshot is ever part of it."""
     if format == "parquet":
-        return parquet.pieces(runs, prices)
+        return parquet.pieces(progress(runs, len(runs)), prices)
     if len(runs) != 1:
         raise InputError(f"{format} holds one run, and that names {len(runs):,}; name one")
     costs = dict(calls_frame(runs, prices).select("seq", "cost_usd").iter_rows())

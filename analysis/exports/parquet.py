@@ -1,6 +1,6 @@
 """A row for each model call of any number of runs, beside the facts of its run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import batched
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,7 +14,7 @@ from reheard.traces.run import Run
 _RUNS_AT_ONCE = 200
 
 
-def pieces(runs: Sequence[Run], prices: Sequence[OwnPrice]) -> Iterator[bytes]:
+def pieces(runs: Iterable[Run], prices: Sequence[OwnPrice]) -> Iterator[bytes]:
     with TemporaryDirectory(prefix="reheard-") as scratch:
         parts: list[str] = []
         for some in batched(runs, _RUNS_AT_ONCE):
