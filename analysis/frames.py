@@ -1,6 +1,7 @@
 """Runs and their calls as Polars frames."""
 
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import batched
 from typing import Any
 
@@ -91,7 +92,11 @@ def billed_frames(
         return [frames.runs.with_columns(placed), frames.calls.with_columns(placed)]
 
     stretches = list(stretches_of(runs))
-    facts, calls = zip(*map(load, progress(stretches, len(stretches))), strict=True)
+    pool = ThreadPoolExecutor(2)  # one decodes while the other waits for the disk or Polars
+    try:
+        facts, calls = zip(*progress(pool.map(load, stretches), len(stretches)), strict=True)
+    finally:
+        pool.shutdown(cancel_futures=True)
     return pl.concat(facts), pl.concat(calls)
 
 

@@ -1,6 +1,6 @@
 """`cost` beside DuckDB, and again with its cache.
 
-As plain JSONL, a million calls of these runs take 50 GB, so that comparison is made at a tenth.
+As plain JSONL, a million calls of these runs take 45 GB, so that comparison is made at a tenth.
 """
 
 import json
