@@ -32,7 +32,7 @@ def grid(
     budget: str | None,
     format: str,
 ) -> None:
-    """Run tools by models by tasks, each sandboxed, recorded and graded.
+    """Run tools by models by tasks, sandboxed and graded.
 
     Run it again to go on: finished cells are kept, and those that have changed or
     ended in an error are run again.
