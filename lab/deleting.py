@@ -20,12 +20,18 @@ def delete(runs: Sequence[Run]) -> None:
         if run.is_being_recorded():
             raise InputError(f"run {run.id} is still being recorded; stop it first")
     ids = {run.id for run in runs}
-    for folder in [run.folder.resolve() for run in runs]:
+    store = (home() / "runs").resolve()
+    for run in runs:
+        # The store's links are names for runs. Any other may lead to one that was never meant.
+        if run.folder.is_symlink() and run.folder.parent.resolve() != store:
+            run.folder.unlink()
+            continue
+        folder = run.folder.resolve()
         for name in TRANSCRIPT, FINAL_DIFF, SUMMARY, TRACE:
             (folder / name).unlink(missing_ok=True)
         with suppress(OSError):
             folder.rmdir()
-    for link in (home() / "runs").glob("*"):
+    for link in store.glob("*"):
         if link.name in ids and link.is_symlink() and not (link / TRACE).exists():
             link.unlink()
     for id in ids:

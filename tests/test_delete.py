@@ -113,3 +113,13 @@ def test_deleting_a_copy_spares_the_snapshot_of_a_run_that_the_store_does_not_li
     shutil.copytree("cell", "copy")
     reheard("delete", "copy")
     assert "in every run" in kept(home)
+
+
+def test_a_link_to_a_run_is_removed_and_not_followed_unless_it_is_the_stores(home):
+    reheard("record", "--out", "mine", "--", "true")
+    conversation("theirs/run", ["Hi."])
+    Path("theirs/link").symlink_to("../mine")
+    reheard("delete", "theirs", "--yes")
+    assert (list(Path("theirs").iterdir()), len(find_runs())) == ([], 1)
+    reheard("delete", "last")
+    assert not Path("mine").exists()
