@@ -18,7 +18,7 @@ lint: install
 
 # The third-party agents and parsers that some tests run.
 tools: install
-	$(BIN)/python tests/tools.py
+	$(BIN)/python tests/support/tools.py
 
 bench: install
 	$(BIN)/python benchmarks/run.py $(ONLY)
@@ -27,7 +27,8 @@ SECONDS ?= 120
 fuzz: install
 	@$(UV) pip install --quiet --python .venv atheris
 	for target in wires dialects importers; do \
-	  mkdir -p .tools/fuzz/$$target && $(BIN)/python tests/fuzz.py $$target .tools/fuzz/$$target \
+	  mkdir -p .tools/fuzz/$$target && PYTHONPATH=tests/support:tests/traces:tests/replay:tests/proxy \
+	  $(BIN)/python tests/fuzz/fuzz.py $$target .tools/fuzz/$$target \
 	    -artifact_prefix=.tools/fuzz/ -max_total_time=$(SECONDS) -timeout=5 -rss_limit_mb=1024 || exit; \
 	done
 

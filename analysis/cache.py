@@ -22,9 +22,9 @@ from tempfile import NamedTemporaryFile
 import msgspec
 import polars as pl
 
-from reheard.traces.errors import InputError
-from reheard.traces.run import SUMMARY, TRACE, Run
-from reheard.traces.store import CACHE, home, private_folder
+from reheard.common.errors import InputError
+from reheard.traces.store.find import CACHE, home, private_folder
+from reheard.traces.store.run import SUMMARY, TRACE, Run
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class _Kept(msgspec.Struct):
 
 
 @dataclass(slots=True)
-class Stretch:
+class Shard:
     """Some runs that follow one another, as their files stood before any was read."""
 
     start: int
@@ -111,19 +111,19 @@ class Stretch:
         return len(self.folders) > 1 and self.size >= _WORTH_KEEPING_BYTES
 
     def _file(self, terms: str) -> Path:
-        key = _makers(), terms, os.fsencode("\0".join(self.folders)), self.stamps
+        key = _code_version(), terms, os.fsencode("\0".join(self.folders)), self.stamps
         return home() / CACHE / hashlib.sha256(msgspec.msgpack.encode(key)).hexdigest()[:32]
 
 
-def stretches_of(runs: Sequence[Run]) -> Iterator[Stretch]:
+def stretches_of(runs: Sequence[Run]) -> Iterator[Shard]:
     """Where one ends depends on a run's name, so a run that comes or goes disturbs only its own."""
-    stretch = Stretch(0)
+    stretch = Shard(0)
     for index, run in enumerate(runs, 1):
         stretch.add(run)
         is_a_border = zlib.crc32(os.fsencode(run.location)) % _USUAL_RUNS == 0
         if index < len(runs) and (is_a_border or stretch.size > _MOST_BYTES):
             yield stretch
-            stretch = Stretch(index)
+            stretch = Shard(index)
     yield stretch
 
 
@@ -133,13 +133,14 @@ def _packed(frame: pl.DataFrame) -> bytes:
 
 
 @cache
-def _makers() -> list[tuple[int, int]]:
+def _code_version() -> list[tuple[int, int]]:
     """Changes when reheard, Polars or the price list is upgraded or edited."""
     stamps = []
-    for package in "reheard.analysis", "reheard.traces", "polars", "genai_prices":
+    ours = dict.fromkeys(("reheard.analysis", "reheard.traces", "reheard.common"), "**/*.py")
+    for package, pattern in (ours | {"polars": "*.py", "genai_prices": "*.py"}).items():
         spec = find_spec(package)
         assert spec is not None and spec.origin is not None
-        for file in sorted(Path(spec.origin).parent.glob("*.py")):
+        for file in sorted(Path(spec.origin).parent.glob(pattern)):
             stamps.append((file.stat().st_size, file.stat().st_mtime_ns))
     return stamps
 

@@ -7,10 +7,10 @@ from statistics import NormalDist
 
 import polars as pl
 
-from reheard.analysis.costs import Bill
+from reheard.analysis.bill import Bill
 from reheard.analysis.frames import TOKENS
-from reheard.traces.errors import InputError
-from reheard.traces.text import counted, dollars, tokens
+from reheard.common.errors import InputError
+from reheard.common.text import counted, dollars, tokens
 
 FEWEST_TASKS = 6
 """With fewer, even winning every one could be chance, at the 5% level."""

@@ -7,12 +7,12 @@ from typing import Any
 
 import polars as pl
 
-from reheard.analysis.cache import Frames, Stretch, stretches_of
-from reheard.analysis.price_file import OwnPrice
+from reheard.analysis.cache import Frames, Shard, stretches_of
+from reheard.analysis.prices.own import OwnPrice
 from reheard.analysis.schema import frame_of, schema_of
 from reheard.analysis.what_if import WhatIf
-from reheard.traces.call import CallStats
-from reheard.traces.run import Run
+from reheard.traces.schema.call import CallStats
+from reheard.traces.store.run import Run
 
 TOKENS = ["input", "cache_read", "cache_write", "output"]
 
@@ -62,7 +62,7 @@ def calls_frame(
     runs: Sequence[Run], prices: Sequence[OwnPrice] = (), what_if: WhatIf | None = None
 ) -> pl.DataFrame:
     """A row for each model call, with all that its line says but text, and its `cost_usd`."""
-    from reheard.analysis.pricing import with_costs  # the price list is slow to load
+    from reheard.analysis.prices.apply import with_costs  # the price list is slow to load
 
     # Polars rejects a whole file for one torn line, so it is handed only lines that were read.
     calls = (
@@ -82,7 +82,7 @@ def billed_frames(
     """The runs, and their calls with the columns that a bill needs, from the cache where it can."""
     terms = repr((list(prices), what_if))
 
-    def load(stretch: Stretch) -> list[pl.DataFrame]:
+    def load(stretch: Shard) -> list[pl.DataFrame]:
         if (frames := stretch.recall(terms)) is None:
             own = list(map(Run, stretch.folders))  # the caller's may hold an older summary
             facts, calls = runs_frame(own), calls_frame(own, prices, what_if).select(_BILLED)

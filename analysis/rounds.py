@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from reheard.analysis.anatomy import SHARES, dissect
-from reheard.analysis.costs import SPEND, Bill
+from reheard.analysis.bill import SPEND, Bill
 from reheard.analysis.frames import TOKENS
+from reheard.analysis.prompt_breakdown import SHARES, break_down
 from reheard.replay.audit import Finding, findings_in, rounds_of
 
 _FINDING_SCHEMA = pl.Schema(
@@ -24,7 +24,7 @@ def analyze(bill: Bill) -> list[dict[str, object]]:
     kinds = defaultdict(list)
     for finding in findings_in(list(rounds.values())):
         kinds[finding.seq].append(finding.kind)
-    anatomies = {one.call.seq: one for one in dissect(calls)}
+    anatomies = {one.call.seq: one for one in break_down(calls)}
     times = "first_token_ms", "duration_ms"
     columns = (
         "seq",

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 from msgspec import Struct, inspect, to_builtins
 
-from reheard.traces.call import Call
+from reheard.traces.schema.call import Call
 
 _SCALARS: dict[type, Any] = {
     inspect.IntType: pl.Int64,

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from reheard.analysis.anatomy import dissect
-from reheard.traces.run import Run
+from reheard.analysis.prompt_breakdown import break_down
+from reheard.traces.store.run import Run
 
 _USAGE = pl.col("usage").struct
 
@@ -59,7 +59,7 @@ def _without_old_outputs(calls: pl.DataFrame, runs: Sequence[Run], kept: int) ->
     rows = [
         (index, it.call.seq, it.old_output / total)
         for index, run in enumerate(runs)
-        for it in dissect(list(run.calls()), kept)
+        for it in break_down(list(run.calls()), kept)
         if (total := sum(it.characters.values()))
     ]
     old = pl.DataFrame(

@@ -11,7 +11,7 @@ from tempfile import TemporaryFile
 
 import psutil
 
-from reheard.traces.store import CACHE, home
+from reheard.traces.store.find import CACHE, home
 
 
 @dataclass

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from reheard.replay.parsers.releases import environment_with
+from reheard.replay.parsers.pypi import environment_with
 
 HERE = Path(__file__).resolve().parent
 BENCHMARKS = ["latency", "load", "disk", "rerun", "replay", "cost", "startup", "scaling"]

@@ -9,9 +9,9 @@ from functools import cache
 from pathlib import Path
 
 from reheard.traces import Summary
-from reheard.traces.capture import Exchange, Side, capture
-from reheard.traces.redaction import Redactor
-from reheard.traces.writer import RunWriter
+from reheard.traces.ingest.capture import Exchange, Side, capture
+from reheard.traces.ingest.writer import RunWriter
+from reheard.traces.redaction.redactor import Redactor
 
 MODELS = ["gpt-4o", "gpt-5-mini", "gpt-5-nano"]
 _JUNE_2026 = 1_781_000_000

@@ -9,19 +9,19 @@ from typing import Any
 
 import click
 
-from reheard.cli import (
+from reheard.cli.commands import (
     agent,
     audit,
-    costs,
-    deleting,
+    cost,
+    delete,
     demo,
     grid,
-    importing,
-    notices,
+    import_,
     record,
     replay,
-    reports,
+    report,
 )
+from reheard.cli.views import notices
 
 
 def _explained(error: Exception) -> str:
@@ -47,12 +47,12 @@ class _Group(click.Group):
         except BrokenPipeError:
             raise  # click ends quietly, as `| head` expects
         except Exception as error:
-            from reheard.traces.errors import ReheardError
-            from reheard.traces.text import one_line
+            from reheard.common.errors import ReheardError
+            from reheard.common.text import one_line
 
             if not isinstance(error, ReheardError | OSError):
                 raise
-            notices.say(one_line(_explained(error)))
+            notices.notice(one_line(_explained(error)))
             ctx.exit(2)
 
 
@@ -73,18 +73,18 @@ for command in (
     demo.demo,
     record.record,
     record.serve,
-    importing.import_,
-    costs.runs,
-    costs.analyze,
+    import_.import_,
+    cost.runs,
+    cost.analyze,
     audit.audit,
     replay.replay,
     record.rerun,
     grid.grid,
     grid.tasks,
-    costs.cost,
-    reports.report,
-    reports.export,
-    deleting.delete,
+    cost.cost,
+    report.report,
+    report.export,
+    delete.delete,
     agent.agent,
 ):
     main.add_command(command)

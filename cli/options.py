@@ -13,9 +13,9 @@ from click.shell_completion import CompletionItem
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
 
-    from reheard.analysis.price_file import OwnPrice
-    from reheard.sandbox.task import Task
-    from reheard.traces.pool import Workers
+    from reheard.analysis.prices.own import OwnPrice
+    from reheard.common.parallel import Workers
+    from reheard.sandbox.tasks.task import Task
 
 type Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -46,7 +46,7 @@ def workers(cluster: str | None, jobs: int | None, usual: int) -> "AbstractConte
         from reheard.lab.cluster import cluster as on_cluster
 
         return on_cluster(cluster, jobs)
-    from reheard.traces.pool import processes
+    from reheard.common.parallel import processes
 
     return processes(jobs or usual)
 
@@ -63,7 +63,7 @@ def together(*decorators: Decorator) -> Decorator:
 def _task(ctx: click.Context, param: click.Parameter, path: Path | None) -> "Task | None":
     if path is None:
         return None
-    from reheard.sandbox.task import load_task
+    from reheard.sandbox.tasks.task import load_task
 
     return load_task(path)
 
@@ -71,7 +71,7 @@ def _task(ctx: click.Context, param: click.Parameter, path: Path | None) -> "Tas
 def _prices(ctx: click.Context, param: click.Parameter, path: Path | None) -> "list[OwnPrice]":
     if path is None:
         return []
-    from reheard.analysis.price_file import load_prices
+    from reheard.analysis.prices.own import load_prices
 
     return load_prices(path)
 
@@ -141,7 +141,7 @@ def run_names(*, required: bool) -> Decorator:
 
 def _runs_starting(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
     """A shell offers either our words or its own folders, not both."""
-    from reheard.traces.store import find_runs
+    from reheard.traces.store.find import find_runs
 
     names = ["last", *(run.folder.name for run in find_runs())]
     found = [CompletionItem(name) for name in names if typed and name.startswith(typed)]
@@ -170,7 +170,7 @@ def listed(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) 
 def duration(ctx: click.Context, param: click.Parameter, value: str | None) -> float | None:
     if value is None:
         return None
-    from reheard.traces.text import seconds_in
+    from reheard.common.text import seconds_in
 
     try:
         return seconds_in(value)

@@ -19,9 +19,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from reheard.traces.errors import ClusterError, ReheardError
-from reheard.traces.pool import Workers
-from reheard.traces.store import home, private_folder
+from reheard.common.errors import ClusterError, ReheardError
+from reheard.common.parallel import Workers
+from reheard.traces.store.find import home, private_folder
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -12,33 +12,33 @@ from urllib.parse import urlsplit
 
 from msgspec import structs
 
-from reheard.lab.record import tool_name
-from reheard.lab.recording import Recorded, Recording, Settings
-from reheard.lab.sandboxed import keys_for, run_sandboxed, stage_for
-from reheard.proxy.divergence import Divergence
-from reheard.proxy.playback import Playback
-from reheard.replay.outcome import Trial, Writes, inconclusive, judge, limit_reached
-from reheard.replay.rescore import Staging
+from reheard.common.errors import InputError
+from reheard.lab.record.run import tool_name
+from reheard.lab.record.sandboxed import keys_for, run_sandboxed, stage_for
+from reheard.lab.record.session import Recorded, Recording, Settings
+from reheard.proxy.playback.divergence import Divergence
+from reheard.proxy.playback.matcher import Playback
+from reheard.replay.rescore.evidence import Trial, Writes, inconclusive, judge, limit_reached
+from reheard.replay.rescore.execute import SetupOverrides
 from reheard.replay.stall import is_stall
 from reheard.replay.turns import Turn, main_thread, turns_of
-from reheard.sandbox import snapshot
-from reheard.sandbox.grading import grade
-from reheard.sandbox.objects import Objects, changed
-from reheard.sandbox.scene import DUMMY, USUAL_KEYS, Grader, Scene, with_dummies
-from reheard.sandbox.stage import Copy
-from reheard.traces.call import CallReply
-from reheard.traces.errors import InputError
-from reheard.traces.redaction import MARKER, Redactor
-from reheard.traces.run import Run
-from reheard.traces.store import home
-from reheard.traces.summary import Grade, Outcome, Result
+from reheard.sandbox.grading.grade import grade
+from reheard.sandbox.run_setup import DUMMY, USUAL_KEYS, Grader, RunSetup, with_dummies
+from reheard.sandbox.snapshots import snapshot
+from reheard.sandbox.snapshots.git_store import GitStore, changed
+from reheard.sandbox.workspace import Workspace
+from reheard.traces.redaction.redactor import MARKER, Redactor
+from reheard.traces.schema.call import CallReply
+from reheard.traces.schema.summary import Grade, Outcome, Result
+from reheard.traces.store.find import home
+from reheard.traces.store.run import Run
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rerun:
-    staging: Staging = field(default_factory=Staging)
+    staging: SetupOverrides = field(default_factory=SetupOverrides)
     command: Sequence[str] = ()
     """Empty: the recorded one."""
     variables: dict[str, str] = field(default_factory=dict)
@@ -112,15 +112,17 @@ def rerun(run: Run, job: Rerun, settings: Settings) -> Reran:
     return Reran(recording.recorded(), playback.divergences)
 
 
-def _scene(run: Run, job: Rerun, turns: Sequence[Turn[CallReply]]) -> tuple[Scene, Result | None]:
-    scene, before = job.staging.scene_for(run)
+def _scene(
+    run: Run, job: Rerun, turns: Sequence[Turn[CallReply]]
+) -> tuple[RunSetup, Result | None]:
+    scene, before = job.staging.setup_for(run)
     if scene is None:
         raise InputError(f"run {run.id} has no snapshot of its workspace; give one with --task")
     if scene.start is None:
         if not Path(scene.root).is_dir():
             raise InputError(f"run {run.id} has no snapshot, and {scene.root} is gone; use --task")
         log.warning("run %s has no snapshot, so the tool gets %s as it is now", run.id, scene.root)
-        start = snapshot.take(Objects(), Path(scene.root), [home(), run.folder])
+        start = snapshot.take(GitStore(), Path(scene.root), [home(), run.folder])
         scene, before = structs.replace(scene, start=start, origin=scene.root, grader=None), None
     if not scene.command and turns:  # reached by a standing proxy, or recorded by someone else
         address = urlsplit(turns[0].call.url or "")
@@ -140,7 +142,7 @@ def _scene(run: Run, job: Rerun, turns: Sequence[Turn[CallReply]]) -> tuple[Scen
     return structs.replace(scene, timeout=job.timeout or scene.timeout), before
 
 
-def _as_stored(text: str, copy: Copy) -> str:
+def _as_stored(text: str, copy: Workspace) -> str:
     """As it would read in the recording: with the workspace's own path, and no secret."""
     text = text.replace(str(copy.folder), copy.stage.scene.root)
     return Redactor().scrub_text(re.sub(rf"{DUMMY}\w+", MARKER, text))
@@ -149,12 +151,12 @@ def _as_stored(text: str, copy: Copy) -> str:
 class _Watch:
     """A rerun sees no actions. It reads their effects from the workspace between calls."""
 
-    def __init__(self, copy: Copy, stack: ExitStack) -> None:
+    def __init__(self, copy: Workspace, stack: ExitStack) -> None:
         self._copy, self._stack = copy, stack
         self._is_graded = copy.stage.scene.grader is not None
         self._files = copy.files() if self._is_graded else {}
         self._writes = Writes()
-        self._at_first_difference: Copy | None = None
+        self._at_first_difference: Workspace | None = None
 
     def on_round(self, differs: bool) -> None:
         if not self._is_graded:

@@ -10,12 +10,12 @@ from http.client import responses
 
 import httptools
 
-from reheard.proxy.routing import Url
-from reheard.traces.call import Header
-from reheard.traces.capture import Exchange, Side
-from reheard.traces.jsontext import dumps
-from reheard.traces.limits import MAX_BODY_BYTES
-from reheard.traces.text import one_line
+from reheard.common.jsonutil import dumps
+from reheard.common.limits import MAX_BODY_BYTES
+from reheard.common.text import one_line
+from reheard.proxy.routing.router import Url
+from reheard.traces.ingest.capture import Exchange, Side
+from reheard.traces.schema.call import Header
 
 CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 TUNNEL_OPEN = b"HTTP/1.1 200 Connection established\r\n\r\n"

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from queue import Queue
 from threading import Thread
 
-from reheard.traces.call import Call
-from reheard.traces.capture import Exchange, capture
-from reheard.traces.redaction import Redactor
-from reheard.traces.writer import RunWriter
+from reheard.traces.ingest.capture import Exchange, capture
+from reheard.traces.ingest.writer import RunWriter
+from reheard.traces.redaction.redactor import Redactor
+from reheard.traces.schema.call import Call
 
 log = logging.getLogger(__name__)
 

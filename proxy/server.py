@@ -15,15 +15,15 @@ from mitmproxy.addonmanager import Loader
 from mitmproxy.addons.tlsconfig import TlsConfig
 from mitmproxy.proxy import layer, layers
 
-from reheard.proxy.environment import proxy_variables
+from reheard.common.errors import InputError
 from reheard.proxy.http import basic_credentials
-from reheard.proxy.policy import Shared
-from reheard.proxy.relay import Relay
-from reheard.proxy.routing import Origin
-from reheard.proxy.sockets import Switchboard
-from reheard.proxy.trust import Trust
-from reheard.traces.call import CallError
-from reheard.traces.errors import InputError
+from reheard.proxy.mitm.certificates import Trust
+from reheard.proxy.mitm.connections import ConnectionHandler
+from reheard.proxy.mitm.relay import Relay
+from reheard.proxy.routing.router import Origin
+from reheard.proxy.routing.tool_env import proxy_variables
+from reheard.proxy.state import ProxyState
+from reheard.traces.schema.call import CallError
 
 _TLS_HANDSHAKE = b"\x16"
 # Python lets a busy thread hold the interpreter for 5 ms. A reply must not wait so long for the
@@ -32,7 +32,7 @@ _THREAD_SWITCH_SECONDS = 0.0001
 
 
 class Addon:
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: ProxyState) -> None:
         self.shared = shared
         self.tls = TlsConfig()
         self.distrusting: set[str] = set()
@@ -77,7 +77,7 @@ class Proxy:
 
     def __init__(
         self,
-        shared: Shared,
+        shared: ProxyState,
         environment: Mapping[str, str],
         port: int = 0,
         address: str = "127.0.0.1",
@@ -152,6 +152,6 @@ class Proxy:
 
     async def _accept(self, running: master.Master, listener: socket.socket) -> None:
         server = await running.event_loop.create_server(
-            lambda: Switchboard(running).protocol(), sock=listener, backlog=socket.SOMAXCONN
+            lambda: ConnectionHandler(running).protocol(), sock=listener, backlog=socket.SOMAXCONN
         )
         self._servers.append(server)

@@ -10,12 +10,12 @@ from wsproto.connection import Connection, ConnectionType
 from wsproto.events import CloseConnection, Event, Message, Ping, TextMessage
 from wsproto.utilities import ACCEPT_GUID
 
+from reheard.common.jsonutil import as_object, as_text, dumps, loads_or_none
 from reheard.proxy.http import Request
-from reheard.proxy.playback import NoReplyError, Playback
-from reheard.traces.bridging.base import present
-from reheard.traces.call import CallError
-from reheard.traces.capture import WEBSOCKET, Exchange, Side
-from reheard.traces.jsontext import as_object, as_text, dumps, loads_or_none
+from reheard.proxy.playback.matcher import NoReplyError, Playback
+from reheard.traces.ingest.capture import WEBSOCKET, Exchange, Side
+from reheard.traces.schema.call import CallError
+from reheard.traces.translate.base import present
 from reheard.traces.wires.responses import LAST_EVENTS
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from reheard.traces.jsontext import dumps
+from reheard.common.jsonutil import dumps
 
 
 @dataclass(frozen=True, slots=True)

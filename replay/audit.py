@@ -15,9 +15,9 @@ from reheard.replay.actions import ToolUse
 from reheard.replay.builtin import Reading
 from reheard.replay.stall import is_stall
 from reheard.replay.turns import Turn, main_thread, turns_of
-from reheard.traces.call import Call
-from reheard.traces.messages import Message
-from reheard.traces.run import Run
+from reheard.traces.schema.call import Call
+from reheard.traces.schema.messages import Message
+from reheard.traces.store.run import Run
 
 type Kind = Literal["dropped", "parser-error", "text-call", "stall", "loop", "truncated"]
 
@@ -127,7 +127,7 @@ def findings_in(rounds: Sequence[Round]) -> list[Finding]:
 
 
 def _in_thread(rounds: Sequence[Round], *, is_main: bool) -> Iterator[Finding]:
-    habits = _Habits(rounds)
+    habits = FeedbackProfile(rounds)
     previous = None
     for round in rounds:
         seq, dialect = round.turn.call.seq, round.reading.dialect
@@ -142,7 +142,7 @@ def _in_thread(rounds: Sequence[Round], *, is_main: bool) -> Iterator[Finding]:
         previous = exchange
 
 
-def _fault(round: Round, habits: "_Habits") -> tuple[Kind, str] | None:
+def _fault(round: Round, habits: "FeedbackProfile") -> tuple[Kind, str] | None:
     reply, reading = round.turn.reply, round.reading
     if reply.stop_reason == "length":
         return "truncated", "cut off by the token limit"
@@ -166,7 +166,7 @@ def _stalls(round: Round) -> bool:
     return not acted and round.answer is None and is_stall(turn.reply.text)
 
 
-class _Habits:
+class FeedbackProfile:
     """How one harness answers, as far as one thread shows."""
 
     def __init__(self, rounds: Sequence[Round]) -> None:

@@ -9,13 +9,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from heapq import heapify, heappop, heappush
 
+from reheard.common.jsonutil import as_object, loads_or_none
 from reheard.replay.actions import Action, ToolUse
 from reheard.replay.dialects import Dialect, Found, dialects, dialects_of
 from reheard.replay.dialects.base import ANNOUNCES, lead_in, line_before
-from reheard.replay.dialects.fenced import COMMONMARK, FENCE
+from reheard.replay.dialects.fence import COMMONMARK, FENCE
 from reheard.replay.dialects.values import typed
-from reheard.traces.jsontext import as_object, loads_or_none
-from reheard.traces.messages import Tool
+from reheard.traces.schema.messages import Tool
 
 _THINKING = r"(?:seed:)?(?:think|thinking|thought|reasoning|scratchpad)(?::\w{4,32})?>"
 _REASONING = Dialect(

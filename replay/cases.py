@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from reheard.common.jsonutil import encode
+from reheard.common.text import counted
 from reheard.replay.diff import Replayed
-from reheard.traces.jsontext import encode
-from reheard.traces.text import counted
 
 log = logging.getLogger(__name__)
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 
+from reheard.common.parallel import parallel_map
 from reheard.replay.actions import Action, Code, same_action
 from reheard.replay.parsers.base import Builtin, Nothing, Parsed, Parser
 from reheard.replay.stall import is_stall
 from reheard.replay.turns import Turn, main_thread, turns_of
-from reheard.traces.call import CallReply
-from reheard.traces.pool import spread
-from reheard.traces.run import Run
-from reheard.traces.summary import Outcome
+from reheard.traces.schema.call import CallReply
+from reheard.traces.schema.summary import Outcome
+from reheard.traces.store.run import Run
 
 type Change = Literal["lost", "changed", "recovered"]
 CHANGES: tuple[Change, ...] = ("lost", "changed", "recovered")
@@ -90,7 +90,7 @@ class Comparison:
         replay = partial(self.replay, keep_steps=keep_steps)
         parsers = self.parser, self.baseline, *(self.guards or ())
         is_ours = all(isinstance(parser, Builtin | Nothing) for parser in parsers)
-        return spread(replay, runs) if is_ours else nullcontext(map(replay, runs))
+        return parallel_map(replay, runs) if is_ours else nullcontext(map(replay, runs))
 
     def replay(self, run: Run, *, keep_steps: bool = False) -> Replayed:
         turns = turns_of(run.read(CallReply))

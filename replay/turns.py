@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from reheard.common.jsonutil import loads_or_none
 from reheard.replay import builtin
 from reheard.replay.actions import Action, ToolUse
-from reheard.traces.call import CallReply, Reply
-from reheard.traces.jsontext import loads_or_none
-from reheard.traces.messages import Tool
+from reheard.traces.schema.call import CallReply, Reply
+from reheard.traces.schema.messages import Tool
 
 
 @dataclass(frozen=True, slots=True)

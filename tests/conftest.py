@@ -8,7 +8,7 @@ import trustme
 from hypothesis import HealthCheck, settings
 from provider import Provider
 
-from reheard.proxy.trust import Trust
+from reheard.proxy.mitm.certificates import Trust
 
 settings.register_profile(
     "seeded",

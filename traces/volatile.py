@@ -24,6 +24,6 @@ _LABELLED = re.compile(
 _PATTERN = re.compile("|".join(f"(?P<{name}>{pattern})" for name, pattern in _VOLATILE.items()))
 
 
-def steady(text: str) -> str:
+def mask_volatile(text: str) -> str:
     """Dates, times, durations, ids, process numbers and temporary paths give way to a word."""
     return _PATTERN.sub(lambda found: f"<{found.lastgroup}>", _LABELLED.sub(r"\1<n>", text))

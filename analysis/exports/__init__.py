@@ -6,10 +6,10 @@ import msgspec
 
 from reheard.analysis.exports import atif, har, otlp, parquet
 from reheard.analysis.frames import Progress, calls_frame
-from reheard.analysis.price_file import OwnPrice
-from reheard.traces.errors import InputError
-from reheard.traces.jsontext import Object, encode
-from reheard.traces.run import Run
+from reheard.analysis.prices.own import OwnPrice
+from reheard.common.errors import InputError
+from reheard.common.jsonutil import Object, encode
+from reheard.traces.store.run import Run
 
 type _Costs = Mapping[int, float | None]
 """Of each model call, by its `seq`."""

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from reheard.common.errors import TraceError
+from reheard.common.jsonutil import Object, loads_or_none
 from reheard.replay.turns import Turn, main_thread, turns_of
-from reheard.traces.bridging.base import arguments_object, present
-from reheard.traces.call import Call
-from reheard.traces.errors import TraceError
-from reheard.traces.jsontext import Object, loads_or_none
-from reheard.traces.messages import Message, Prompt
-from reheard.traces.run import Run
+from reheard.traces.schema.call import Call
+from reheard.traces.schema.messages import Message, Prompt
+from reheard.traces.store.run import Run
+from reheard.traces.translate.base import arguments_object, present
 
 
 def document(run: Run, costs: Mapping[int, float | None]) -> Object:

@@ -6,11 +6,11 @@ from http.client import responses
 from importlib.metadata import version
 from urllib.parse import parse_qsl, urlsplit
 
-from reheard.traces.call import Call, Payload
-from reheard.traces.capture import WEBSOCKET
-from reheard.traces.errors import InputError, TraceError
-from reheard.traces.jsontext import Object, encode
-from reheard.traces.run import Run
+from reheard.common.errors import InputError, TraceError
+from reheard.common.jsonutil import Object, encode
+from reheard.traces.ingest.capture import WEBSOCKET
+from reheard.traces.schema.call import Call, Payload
+from reheard.traces.store.run import Run
 
 
 def pieces(run: Run, costs: Mapping[int, float | None]) -> Iterator[bytes]:

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from datetime import datetime
 from urllib.parse import urlsplit
 
-from reheard.traces.bridging.base import present
-from reheard.traces.call import CallReply
-from reheard.traces.jsontext import Object
-from reheard.traces.run import Run
+from reheard.common.jsonutil import Object
+from reheard.traces.schema.call import CallReply
+from reheard.traces.store.run import Run
+from reheard.traces.translate.base import present
 
 _INTERNAL, _CLIENT, _STATUS_ERROR = 1, 3, 2
 _PROVIDER_NAMES = {

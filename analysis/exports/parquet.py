@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 import polars as pl
 
 from reheard.analysis.frames import calls_frame, runs_frame
-from reheard.analysis.price_file import OwnPrice
-from reheard.traces.run import Run
+from reheard.analysis.prices.own import OwnPrice
+from reheard.traces.store.run import Run
 
 _RUNS_AT_ONCE = 200
 

@@ -8,15 +8,15 @@ from typing import Any
 import polars as pl
 from jinja2 import Environment, StrictUndefined
 
+from reheard.analysis.bill import Bill
 from reheard.analysis.compare import compare
-from reheard.analysis.costs import Bill
 from reheard.analysis.report import charts
 from reheard.analysis.rounds import causes, findings_frame
+from reheard.common.errors import InputError
+from reheard.common.text import counted, dollars, printable, tokens
 from reheard.replay.audit import Finding, rounds_of
 from reheard.replay.diff import CHANGES, Replayed
-from reheard.traces.errors import InputError
-from reheard.traces.run import Run
-from reheard.traces.text import counted, dollars, printable, tokens
+from reheard.traces.store.run import Run
 
 _MOST_RUNS_LISTED = 1000
 _MOST_DIFFERENCES = 300

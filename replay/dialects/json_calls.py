@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
+from reheard.common.jsonutil import as_object
 from reheard.replay.actions import Action, ToolUse
 from reheard.replay.dialects.base import Dialect, Found, lead_in, line_before
 from reheard.replay.dialects.values import literal, skip_space, value_at
-from reheard.traces.jsontext import as_object
 
 NAME = r"[A-Za-z_][\w.-]{0,127}+"
 
@@ -46,7 +46,7 @@ def calls_in(value: Any, *, marked: bool) -> list[Action]:
 
 
 def read_objects(text: str, position: int, *, marked: bool = True) -> Found:
-    """Objects that each name their tool, one after another."""
+    """GitStore that each name their tool, one after another."""
     calls: list[Action] = []
     while True:
         value, position = value_at(text, position)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reheard.replay.actions import Code, ToolUse
-from reheard.replay.dialects import fences
+from reheard.replay.dialects import fence_scanner
 from reheard.replay.dialects.base import Dialect, Found, Untyped, trimmed
 from reheard.replay.dialects.json_calls import NAME, read_named, read_objects
 from reheard.replay.dialects.values import literal, skip_space
@@ -106,9 +106,11 @@ def _read_hash_tagged(text: str, marker: re.Match[str]) -> Found:
         closing = _HASHED_END.search(text, start)
     end = closing.start() if closing else len(text)
     body, closed = text[start:end], closing is not None
-    if fences.MARKER.match(body) and (blocks := fences.read_blocks(body, 0, repair=True)[0]):
+    if fence_scanner.MARKER.match(body) and (
+        blocks := fence_scanner.read_blocks(body, 0, repair=True)[0]
+    ):
         actions = [Code(block.language or name, block.code) for block in blocks if block.code]
-        return Found(actions, end, not closed and blocks[-1].flaw == fences.NEVER_CLOSED)
+        return Found(actions, end, not closed and blocks[-1].flaw == fence_scanner.NEVER_CLOSED)
     strays = [] if cdata else list(re.finditer(r"(?m)^```.*", body))
     if len(strays) % 2:  # the model closes its tag with a fence
         body, closed = body[: strays[-1].start()], True

@@ -6,8 +6,8 @@ import re
 import warnings
 from typing import Any
 
+from reheard.common.jsonutil import Object, as_object, as_objects, dumps
 from reheard.replay.dialects.base import Untyped
-from reheard.traces.jsontext import Object, as_object, as_objects, dumps
 
 _SPACE = re.compile(r"\s*+")
 # A string, which if never closed runs to the end; a bracket; or something that no value holds.

@@ -10,7 +10,7 @@ from reheard.replay.actions import Action
 from reheard.replay.builtin import parse_commonmark
 from reheard.replay.stall import is_stall
 from reheard.replay.turns import Turn
-from reheard.traces.call import CallReply
+from reheard.traces.schema.call import CallReply
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from reheard.traces.jsontext import Object, loads_or_none
+from reheard.common.jsonutil import Object, loads_or_none
 
 _MOST_BYTES = 256 * 2**20
 _PRINTED_TAIL = 2000

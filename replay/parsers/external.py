@@ -8,14 +8,14 @@ from types import TracebackType
 
 import msgspec
 
+from reheard.common.errors import ParserError
+from reheard.common.jsonutil import Object, as_json_text, as_text
+from reheard.common.text import counted, one_line
 from reheard.replay.parsers.base import Parsed, Parser
 from reheard.replay.parsers.child import Child, ChildError, Launch
-from reheard.replay.parsers.shapes import as_actions
+from reheard.replay.parsers.coerce import as_actions
 from reheard.replay.turns import Turn
-from reheard.traces.call import CallReply
-from reheard.traces.errors import ParserError
-from reheard.traces.jsontext import Object, as_json_text, as_text
-from reheard.traces.text import counted, one_line
+from reheard.traces.schema.call import CallReply
 
 log = logging.getLogger(__name__)
 

@@ -12,13 +12,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
 
+from reheard.common.errors import ParserError
 from reheard.replay.parsers import worker
 from reheard.replay.parsers.base import Builtin, CommonMark, Nothing, Parser
 from reheard.replay.parsers.child import Launch
 from reheard.replay.parsers.external import ExternalParser
-from reheard.replay.parsers.releases import environment_with
-from reheard.replay.parsers.revisions import check_out, is_committed, repository_of
-from reheard.traces.errors import ParserError
+from reheard.replay.parsers.git import check_out, is_committed, repository_of
+from reheard.replay.parsers.pypi import environment_with
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from reheard.traces.importers import (
     mini_swe_agent,
     swe_agent,
 )
-from reheard.traces.importers.log import Log, LogFile
+from reheard.traces.importers.base import Log, LogFile
 
 IMPORTERS: dict[str, Callable[[LogFile], list[Log]]] = {
     "aider": aider.read,

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Literal
 
-from reheard.traces.call import Reply, Usage
-from reheard.traces.capture import Entry
+from reheard.traces.importers.base import Dialogue, Log, LogFile, moment
 from reheard.traces.importers.litellm import provider_and_model
-from reheard.traces.importers.log import Dialogue, Log, LogFile, moment
-from reheard.traces.messages import Message
+from reheard.traces.ingest.capture import Entry
+from reheard.traces.schema.call import Reply, Usage
+from reheard.traces.schema.messages import Message
 
 log = logging.getLogger(__name__)
 

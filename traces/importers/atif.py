@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from reheard.traces.call import Reply, ToolCall, Usage
-from reheard.traces.capture import Entry
+from reheard.common.jsonutil import Object, as_count, as_json_text, as_object, as_objects, as_text
+from reheard.traces.importers.base import Dialogue, Log, LogFile, moment
 from reheard.traces.importers.litellm import provider_and_model
-from reheard.traces.importers.log import Dialogue, Log, LogFile, moment
-from reheard.traces.jsontext import Object, as_count, as_json_text, as_object, as_objects, as_text
-from reheard.traces.messages import Message, Part, role_named
+from reheard.traces.ingest.capture import Entry
+from reheard.traces.schema.call import Reply, ToolCall, Usage
+from reheard.traces.schema.messages import Message, Part, role_named
 from reheard.traces.wires import chat
 
 

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from reheard.traces.call import Reply
-from reheard.traces.capture import Entry
-from reheard.traces.importers.log import Dialogue, Log, LogFile, moment
-from reheard.traces.jsontext import Object, as_object, as_objects, as_text, dumps
+from reheard.common.jsonutil import Object, as_object, as_objects, as_text, dumps
+from reheard.traces.importers.base import Dialogue, Log, LogFile, moment
+from reheard.traces.ingest.capture import Entry
+from reheard.traces.schema.call import Reply
 from reheard.traces.wires import WIRES, anthropic
 
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from reheard.traces.call import Usage
-from reheard.traces.capture import Entry
-from reheard.traces.importers.log import Dialogue, Log, LogFile, as_reply, moment
-from reheard.traces.jsontext import Object, as_count, as_object, as_text
-from reheard.traces.messages import Message, Part
+from reheard.common.jsonutil import Object, as_count, as_object, as_text
+from reheard.traces.importers.base import Dialogue, Log, LogFile, as_reply, moment
+from reheard.traces.ingest.capture import Entry
+from reheard.traces.schema.call import Usage
+from reheard.traces.schema.messages import Message, Part
 from reheard.traces.wires import responses
 
 

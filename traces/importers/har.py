@@ -7,11 +7,11 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec import structs
 
-from reheard.traces.call import CallError
-from reheard.traces.capture import Entry, Exchange, Side, capture
-from reheard.traces.importers.log import Log, LogFile, moment
-from reheard.traces.jsontext import Object, as_count, as_number, as_object, as_objects, as_text
-from reheard.traces.redaction import Redactor
+from reheard.common.jsonutil import Object, as_count, as_number, as_object, as_objects, as_text
+from reheard.traces.importers.base import Log, LogFile, moment
+from reheard.traces.ingest.capture import Entry, Exchange, Side, capture
+from reheard.traces.redaction.redactor import Redactor
+from reheard.traces.schema.call import CallError
 from reheard.traces.wires import wire_for
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from reheard.traces.capture import Entry
-from reheard.traces.importers.log import Dialogue, Log, LogFile, as_reply, moment
-from reheard.traces.jsontext import Object, as_object, as_objects, as_text
-from reheard.traces.messages import Message
+from reheard.common.jsonutil import Object, as_object, as_objects, as_text
+from reheard.traces.importers.base import Dialogue, Log, LogFile, as_reply, moment
+from reheard.traces.ingest.capture import Entry
+from reheard.traces.schema.messages import Message
 from reheard.traces.wires import anthropic, chat
 from reheard.traces.wires.openai_usage import read_usage
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from msgspec import structs
 
-from reheard.traces.capture import Entry
+from reheard.common.jsonutil import Object, as_object, as_objects, as_text, dumps
+from reheard.traces.importers.base import Dialogue, Log, LogFile, as_reply, moment
 from reheard.traces.importers.litellm import provider_and_model
-from reheard.traces.importers.log import Dialogue, Log, LogFile, as_reply, moment
-from reheard.traces.jsontext import Object, as_object, as_objects, as_text, dumps
-from reheard.traces.summary import Ended
+from reheard.traces.ingest.capture import Entry
+from reheard.traces.schema.summary import Ended
 from reheard.traces.wires import WIRES, chat, responses
 
 _ENDINGS: dict[str, Ended] = {"Submitted": "finished", "LimitsExceeded": "step limit"}

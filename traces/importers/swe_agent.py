@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from reheard.traces.call import Reply
-from reheard.traces.capture import Entry
+from reheard.common.jsonutil import Object, as_object, as_objects, as_text, loads_or_none
+from reheard.traces.importers.base import Dialogue, Log, LogFile, as_reply
 from reheard.traces.importers.litellm import provider_and_model
-from reheard.traces.importers.log import Dialogue, Log, LogFile, as_reply
-from reheard.traces.jsontext import Object, as_object, as_objects, as_text, loads_or_none
-from reheard.traces.messages import Message
-from reheard.traces.summary import Ended
+from reheard.traces.ingest.capture import Entry
+from reheard.traces.schema.call import Reply
+from reheard.traces.schema.messages import Message
+from reheard.traces.schema.summary import Ended
 from reheard.traces.wires import chat
 
 

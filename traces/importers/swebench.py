@@ -4,9 +4,9 @@ import codecs
 import logging
 from pathlib import Path
 
-from reheard.traces.jsontext import as_object, loads_or_none
-from reheard.traces.limits import MAX_SETTINGS_BYTES
-from reheard.traces.summary import Result
+from reheard.common.jsonutil import as_object, loads_or_none
+from reheard.common.limits import MAX_SETTINGS_BYTES
+from reheard.traces.schema.summary import Result
 
 log = logging.getLogger(__name__)
 

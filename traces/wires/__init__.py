@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
-from reheard.traces.call import Reply, Usage
-from reheard.traces.jsontext import Object
-from reheard.traces.messages import Prompt
+from reheard.common.jsonutil import Object
+from reheard.traces.schema.call import Reply, Usage
+from reheard.traces.schema.messages import Prompt
 from reheard.traces.wires import anthropic, bedrock, chat, gemini, ollama, responses
 from reheard.traces.wires.events import TOO_DEEP, read_events
 from reheard.traces.wires.reader import Reader

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import suppress
 
-from reheard.traces.jsontext import Object, as_object, as_text, loads_or_none
+from reheard.common.jsonutil import Object, as_object, as_text, loads_or_none
 
 _PRELUDE = struct.Struct(">III")
 _CHECKSUM_BYTES = 4

@@ -7,8 +7,7 @@ from typing import Any
 
 from msgspec import structs
 
-from reheard.traces.call import Pass, Usage
-from reheard.traces.jsontext import (
+from reheard.common.jsonutil import (
     Object,
     as_count,
     as_json_text,
@@ -17,7 +16,8 @@ from reheard.traces.jsontext import (
     as_objects,
     as_text,
 )
-from reheard.traces.messages import Message, Part, Prompt, Tool, role_named, split_system
+from reheard.traces.schema.call import Pass, Usage
+from reheard.traces.schema.messages import Message, Part, Prompt, Tool, role_named, split_system
 from reheard.traces.wires.openai_usage import reported_cost
 from reheard.traces.wires.reader import Reader, ToolCallDraft, error_message
 

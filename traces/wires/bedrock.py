@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from msgspec import structs
 
-from reheard.traces.jsontext import Object, as_count, as_json_text, as_object, as_objects, as_text
-from reheard.traces.messages import Message, Part, PartType, Prompt, Tool, role_named
+from reheard.common.jsonutil import Object, as_count, as_json_text, as_object, as_objects, as_text
+from reheard.traces.schema.messages import Message, Part, PartType, Prompt, Tool, role_named
 from reheard.traces.wires import anthropic
 
 PATH = r"/model/(?P<model>.+)/(?:converse|converse-stream|invoke|invoke-with-response-stream)$"

@@ -3,16 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from reheard.traces.call import Usage
-from reheard.traces.jsontext import (
-    Object,
-    as_count,
-    as_json_text,
-    as_object,
-    as_objects,
-    as_text,
-)
-from reheard.traces.messages import Message, Part, Prompt, Tool, role_named, split_system
+from reheard.common.jsonutil import Object, as_count, as_json_text, as_object, as_objects, as_text
+from reheard.traces.schema.call import Usage
+from reheard.traces.schema.messages import Message, Part, Prompt, Tool, role_named, split_system
 from reheard.traces.wires.events import DONE
 from reheard.traces.wires.openai_usage import read_usage
 from reheard.traces.wires.reader import ChoiceDraft, Reader, ToolCallDraft, error_message

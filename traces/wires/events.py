@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from reheard.traces.jsontext import Object, TooDeepError, is_too_deep, loads, loads_or_none
+from reheard.common.jsonutil import Object, TooDeepError, is_too_deep, loads, loads_or_none
 from reheard.traces.wires.amazon_events import is_event_stream, read_frames
 
 DONE: Object = {"type": "[DONE]"}

@@ -3,8 +3,7 @@
 import re
 from typing import Any
 
-from reheard.traces.call import Reply, Usage
-from reheard.traces.jsontext import (
+from reheard.common.jsonutil import (
     Object,
     as_count,
     as_json_text,
@@ -14,7 +13,8 @@ from reheard.traces.jsontext import (
     as_text,
     dumps,
 )
-from reheard.traces.messages import Message, Part, Prompt, Tool, role_named
+from reheard.traces.schema.call import Reply, Usage
+from reheard.traces.schema.messages import Message, Part, Prompt, Tool, role_named
 from reheard.traces.wires.reader import ChoiceDraft, Reader, ToolCallDraft, error_message
 
 PATH = r":(?:streamG|g)enerateContent$"

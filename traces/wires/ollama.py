@@ -2,9 +2,9 @@
 
 from msgspec import structs
 
-from reheard.traces.call import Usage
-from reheard.traces.jsontext import Object, as_count, as_object, as_text
-from reheard.traces.messages import Message, Prompt
+from reheard.common.jsonutil import Object, as_count, as_object, as_text
+from reheard.traces.schema.call import Usage
+from reheard.traces.schema.messages import Message, Prompt
 from reheard.traces.wires import chat
 from reheard.traces.wires.reader import Reader, ToolCallDraft, error_message
 

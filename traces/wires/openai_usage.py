@@ -1,7 +1,7 @@
 """Token counts on OpenAI's two wires, as the many hosts that speak them report them."""
 
-from reheard.traces.call import Usage
-from reheard.traces.jsontext import Object, as_count, as_number, as_object, as_text
+from reheard.common.jsonutil import Object, as_count, as_number, as_object, as_text
+from reheard.traces.schema.call import Usage
 
 _TICKS_PER_DOLLAR = 10**10  # xAI's unit
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec import structs
 
-from reheard.traces.call import Choice, Reply, ToolCall, Usage
-from reheard.traces.jsontext import Object, as_object, as_text, dumps
+from reheard.common.jsonutil import Object, as_object, as_text, dumps
+from reheard.traces.schema.call import Choice, Reply, ToolCall, Usage
 
 
 @dataclass(slots=True)

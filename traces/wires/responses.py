@@ -6,16 +6,9 @@ from typing import Any
 
 from msgspec import structs
 
-from reheard.traces.call import Reply, Usage
-from reheard.traces.jsontext import (
-    Object,
-    as_count,
-    as_json_text,
-    as_object,
-    as_objects,
-    as_text,
-)
-from reheard.traces.messages import Message, Part, Prompt, Tool, role_named, split_system
+from reheard.common.jsonutil import Object, as_count, as_json_text, as_object, as_objects, as_text
+from reheard.traces.schema.call import Reply, Usage
+from reheard.traces.schema.messages import Message, Part, Prompt, Tool, role_named, split_system
 from reheard.traces.wires.chat import read_tool
 from reheard.traces.wires.openai_usage import read_usage
 from reheard.traces.wires.reader import ChoiceDraft, Reader, ToolCallDraft, error_message

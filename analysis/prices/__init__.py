@@ -1,0 +1,1 @@
+"""Finds each call's price."""

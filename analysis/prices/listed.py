@@ -1,0 +1,201 @@
+"""Dated list prices, from the data of genai-prices, as rows that Polars can join on."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from functools import cache, lru_cache
+from itertools import pairwise
+from typing import Any
+
+from genai_prices import types
+from genai_prices.data_snapshot import find_provider_by_id, get_snapshot
+
+from reheard.analysis.prices.own import OwnPrice
+from reheard.traces.providers import is_known_provider
+
+UNITS = {
+    # Our name: its name in the data, and the unit whose rate applies where it has none.
+    "input": ("input_mtok", None),
+    "output": ("output_mtok", None),
+    "cache_read": ("cache_read_mtok", "input"),
+    "cache_write": ("cache_write_mtok", "input"),
+    "cache_write_1h": ("cache_write_1h_mtok", "cache_write"),
+    "input_audio": ("input_audio_mtok", "input"),
+    "output_audio": ("output_audio_mtok", "output"),
+    "output_image": ("output_image_mtok", "output"),
+    "reasoning": ("output_reasoning_mtok", "output"),
+    "web_searches": ("web_searches_kcount", None),
+    "requests": ("requests_kcount", None),
+}
+_STANDARD_TIERS = (None, "auto", "default", "standard", "on_demand")
+_WORD = re.compile(r"[a-z]+|\d+")
+# What a model's name may carry without being another model: a date, a revision, a vendor.
+_DECORATION = re.compile(
+    r"[-@_]20\d\d-?\d\d-?\d\d|-\d\d-(?:\d\d|20\d\d)\b|-\d{3,4}\b|-v\d(?::\d)?$|^.*/"
+    r"|[-@:](?:latest|preview|exp|beta|default)\b|^(?:[a-z]+\.)+(?=[a-z])"
+)
+_NO_LIMIT = 2**62
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """Everything but tokens that a price depends on."""
+
+    provider: str | None
+    url: str | None
+    model: str
+    service_tier: str | None
+    speed: str | None
+    day: date
+
+
+def rate_rows(offer: Offer, own: Sequence[OwnPrice] = ()) -> Iterator[dict[str, Any]]:
+    """Dollars for each unit, by time of day and size of prompt. No rows: the price is unknown."""
+    if price := next((price for price in own if _applies(price, offer)), None):
+        since = datetime.combine(offer.day, time(), UTC)
+        row = {"since": since, "until": since + timedelta(days=1), "above": -1, "up_to": _NO_LIMIT}
+        rates = {unit: Decimal(str(rate)) for unit, rate in price.rates.items()}
+        yield row | {"price_list": "yours"} | _rates(dict.fromkeys(UNITS) | rates, 0)
+        return
+    yield from _listed(offer)
+
+
+@lru_cache(maxsize=4096)
+def _listed(offer: Offer) -> list[dict[str, Any]]:
+    return list(_list_rates(offer))
+
+
+def _list_rates(offer: Offer) -> Iterator[dict[str, Any]]:
+    found = _find(offer.provider, offer.url, offer.model.lower())
+    if found is None:
+        return
+    provider, model, is_own_list = found
+    for since, until in pairwise(_changes_of_price(model, offer.day)):
+        if (context := _context(offer, provider, model, since)) is None:
+            continue
+        prices = model.get_prices(since, context)
+        given = {unit: getattr(prices, name) for unit, (name, _) in UNITS.items()}
+        if given["input"] is None and any(vars(prices).values()):
+            continue  # priced by the hour or the page
+        tiered = [price for price in given.values() if isinstance(price, types.TieredPrices)]
+        steps = sorted({tier.start for price in tiered for tier in price.tiers})
+        for above, up_to in pairwise([-1, *steps, _NO_LIMIT]):
+            row = {"since": since, "until": until, "above": above, "up_to": up_to}
+            yield (
+                row
+                | {"price_list": "list" if is_own_list else "maker's list"}
+                | _rates(given, up_to)
+            )
+
+
+def _applies(price: OwnPrice, offer: Offer) -> bool:
+    name = offer.model.lower()
+    is_named = price.model in (name, _DECORATION.sub("", name))
+    return is_named and price.provider in (None, offer.provider) and price.since <= offer.day
+
+
+def _rates(
+    given: Mapping[str, Decimal | types.TieredPrices | None], prompt: int
+) -> dict[str, float]:
+    rates: dict[str, float] = {}
+    for unit, (name, fallback) in UNITS.items():
+        price = given[unit]
+        if isinstance(price, types.TieredPrices):
+            price = [price.base, *(tier.price for tier in price.tiers if prompt > tier.start)][-1]
+        if price is None:
+            rates[f"{unit}_rate"] = rates[f"{fallback}_rate"] if fallback else 0.0
+        else:
+            rates[f"{unit}_rate"] = float(price / (10**6 if name.endswith("mtok") else 10**3))
+    return rates
+
+
+@cache
+def _find(
+    provider_name: str | None, url: str | None, name: str
+) -> tuple[types.Provider, types.ModelInfo, bool] | None:
+    """The price list, the model on it, and whether that list is the host's own."""
+    providers = get_snapshot().providers
+    provider = next((p for p in providers if url and re.match(p.api_pattern, url)), None)
+    provider = provider or next((p for p in providers if p.id == provider_name), None)
+    is_own_list = provider is not None
+    if provider is None and not is_known_provider(provider_name or ""):
+        # A gateway, or a log that names no host: the list of the model's maker is all there is.
+        vendor, _, bare = name.rpartition("/")
+        provider, name = find_provider_by_id(providers, vendor) if vendor else None, bare
+        makers = (p for p in providers if p.model_match and p.model_match.is_match(bare))
+        provider = provider or next(makers, None)
+    if provider is None:
+        return None
+    model = provider.find_model(name.removeprefix("models/"), all_providers=providers)
+    return (provider, model, is_own_list) if model and _is_same_model(name, model) else None
+
+
+def _is_same_model(name: str, model: types.ModelInfo) -> bool:
+    """The data matches by prefix, so a new model would take the price of an older one."""
+    known = [model.id.lower(), *_spellings(model.match)]
+    words = _WORD.findall(_DECORATION.sub("", name))
+    return (
+        name in known
+        or _matches_whole(model.match, name)
+        or any(sorted(words) == sorted(_WORD.findall(_DECORATION.sub("", one))) for one in known)
+    )
+
+
+def _clauses(logic: types.MatchLogic) -> Iterator[types.MatchLogic]:
+    if isinstance(logic, types.ClauseOr | types.ClauseAnd):
+        for clause in logic.or_ if isinstance(logic, types.ClauseOr) else logic.and_:
+            yield from _clauses(clause)
+    else:
+        yield logic
+
+
+def _spellings(logic: types.MatchLogic) -> list[str]:
+    literal = (c for c in _clauses(logic) if not isinstance(c, types.ClauseRegex))
+    return [text.lower() for clause in literal for text in vars(clause).values()]
+
+
+def _matches_whole(logic: types.MatchLogic, name: str) -> bool:
+    patterns = (c.regex for c in _clauses(logic) if isinstance(c, types.ClauseRegex))
+    return any(
+        re.fullmatch(p, name) or re.fullmatch(p, _DECORATION.sub("", name)) for p in patterns
+    )
+
+
+def _context(
+    offer: Offer, provider: types.Provider, model: types.ModelInfo, when: datetime
+) -> dict[str, str] | None:
+    """What selects a variant of the price. None for a tier that had no listed price then."""
+    context = {}
+    if offer.service_tier == "batch":
+        context["processing"] = "batch"
+    elif offer.service_tier not in _STANDARD_TIERS:
+        context["service_tier"] = str(offer.service_tier)
+    if offer.speed not in (None, "standard"):
+        context["speed"] = str(offer.speed)
+    is_own_model = any(model is own for own in provider.models)
+    variants = (model.price_variants or []) if is_own_model else []
+    active = (one for one in variants if one.constraint is None or one.constraint.active(when))
+    listed = {condition for variant in active for condition in variant.when.items()}
+    if not listed.issuperset(context.items()):
+        return None
+    default = ("service_tier", "default")
+    return (
+        dict([default]) | context
+        if offer.service_tier == "default" and default in listed
+        else context
+    )
+
+
+def _changes_of_price(model: types.ModelInfo, day: date) -> list[datetime]:
+    """The day's start and end, and between them any hour at which off-peak prices begin or end."""
+    midnight = datetime.combine(day, time(), UTC)
+    moments = {midnight, midnight + timedelta(days=1)}
+    conditional = model.prices if isinstance(model.prices, list) else []
+    for constraint in (price.constraint for price in [*conditional, *(model.price_variants or ())]):
+        if isinstance(constraint, types.TimeOfDateConstraint):
+            for clock in constraint.start_time, constraint.end_time:
+                in_utc = datetime.combine(day, clock, clock.tzinfo or UTC).astimezone(UTC)
+                moments.add(datetime.combine(day, in_utc.timetz()))
+    return sorted(moments)

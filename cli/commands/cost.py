@@ -1,0 +1,113 @@
+"""`runs`, `analyze` and `cost`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from reheard.cli import options
+
+if TYPE_CHECKING:
+    from reheard.analysis.prices.own import OwnPrice
+
+
+@click.command()
+@options.run_names(required=False)
+@options.prices
+@options.output_format
+def runs(names: tuple[str, ...], prices: "list[OwnPrice]", format: str) -> None:
+    """List runs, the oldest first.
+
+    RUN is a run's folder, a folder of runs, a run id or its start, or `last`. With none, every run
+    in the store.
+
+    \b
+      reheard runs
+      reheard runs experiments/ --format csv
+    """
+    from reheard.cli.views import cost as cost_views
+    from reheard.cli.views import notices
+    from reheard.traces.store.find import find_runs
+
+    found = find_runs(*names)
+    cost_views.print_runs(cost_views.bill_of(found, prices), format)
+    if not found:
+        notices.notice("no run is recorded yet; try: reheard record -- YOUR-TOOL")
+
+
+@click.command()
+@options.run_name
+@options.prices
+@options.output_format
+def analyze(name: str, prices: "list[OwnPrice]", format: str) -> None:
+    """Show one run round by round, and where its tokens went.
+
+    \b
+      reheard analyze last
+    """
+    from reheard.cli.views import analyze as analyze_view
+    from reheard.cli.views import cost as cost_views
+    from reheard.traces.store.find import open_run
+
+    bill = cost_views.bill_of([open_run(name)], prices)
+    analyze_view.print_analysis(bill, format)
+    cost_views.say_caveats(bill)
+
+
+@click.command()
+@options.run_names(required=False)
+@click.option(
+    "--by",
+    multiple=True,
+    callback=options.listed,
+    metavar="KEY,...",
+    help="Any of tool, model, task, run, result, provider, thread, day, or a label's name.  "
+    "[default: tool,model]",
+)
+@click.option(
+    "--details", is_flag=True, help="Add passes, cache rates, latency and wasted dollars."
+)
+@click.option(
+    "--compare", metavar="KEY", help="Pair the runs by task, and compare this key's values."
+)
+@click.option(
+    "--since", callback=options.moment, metavar="TIME", help="Such as 2026-03-31 (UTC) or 7d."
+)
+@click.option("--until", callback=options.moment, metavar="TIME", help="A day counts whole.")
+@click.option(
+    "--where", multiple=True, callback=options.pairs, metavar="KEY=VALUE", help="Only such calls."
+)
+@click.option("--reruns", is_flag=True, help="Count reruns in pass rates and comparisons.")
+@click.option("--as-model", metavar="NAME", help="What if: at this model's prices.")
+@click.option("--perfect-cache", is_flag=True, help="What if: all that was sent before was cached.")
+@click.option(
+    "--keep-outputs",
+    type=click.IntRange(0),
+    metavar="N",
+    help="What if: prompts held only the last N tool outputs.",
+)
+@options.prices
+@options.output_format
+def cost(names: tuple[str, ...], by: list[str], format: str, **given: Any) -> None:
+    """Add up tokens and dollars, at the prices of each call's day.
+
+    With no RUN, of every run in the store.
+
+    \b
+      reheard cost last
+      reheard cost runs/ --by model,task --format json
+      reheard cost runs/ --compare tool
+    """
+    from reheard.analysis.what_if import WhatIf
+    from reheard.cli.views import cost as cost_views
+    from reheard.traces.store.find import find_runs
+
+    what_if = options.build(WhatIf, given)
+    bill = cost_views.bill_of(
+        find_runs(*names), given["prices"], what_if, count_reruns=given["reruns"]
+    )
+    bill = bill.within(given["since"], given["until"], given["where"])
+    if given["compare"]:
+        cost_views.print_comparisons(bill, given["compare"], format)
+    else:
+        cost_views.print_costs(bill, by or ["tool", "model"], format, details=given["details"])
+    cost_views.say_caveats(bill)

@@ -1,0 +1,49 @@
+"""`import`."""
+
+from pathlib import Path
+
+import click
+
+
+@click.command("import")
+@click.argument(
+    "paths", nargs=-1, required=True, metavar="PATH...", type=click.Path(path_type=Path)
+)
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Gets one folder a run.  [default: the store]",
+)
+def import_(paths: tuple[Path, ...], out: Path | None) -> None:
+    """Turn other tools' logs into runs.
+
+    Folders are searched at any depth, and each file's format is told from its content. A SWE-bench
+    report beside the logs gives the grades. Importing twice adds nothing.
+
+    \b
+      reheard import trajectories/ --out runs/
+    """
+    from reheard.cli.views import notices
+    from reheard.common.errors import InputError
+    from reheard.common.text import counted
+    from reheard.traces.importers import IMPORTERS
+    from reheard.traces.importers.importer import Importer, find_logs
+    from reheard.traces.store.find import private_folder
+
+    out = out or private_folder("runs")
+    attempts = notices.spreading(Importer(out).attempt, find_logs(paths), "Importing")
+    imported = [one for runs in attempts if isinstance(runs, list) for one in runs]
+    failures = [error for error in attempts if isinstance(error, InputError)]
+    for error in failures:
+        notices.notice(str(error))
+    if not imported and not failures:
+        raise InputError(f"found no log to import; reheard reads those of {', '.join(IMPORTERS)}")
+    if imported:
+        new = [one.run.summary for one in imported if one.is_new]
+        calls, graded = sum(run.calls for run in new), sum(run.result is not None for run in new)
+        known = f"; {len(imported) - len(new):,} already there" * (len(new) < len(imported))
+        what = f"{counted(len(new), 'run')} ({counted(calls, 'call')}, {graded:,} graded)"
+        notices.echo(f"Imported {what} into {out}{known}.")
+    if failures:
+        raise click.exceptions.Exit(2)

@@ -1,0 +1,99 @@
+"""What `record` and `serve` say, all of it on stderr."""
+
+import shlex
+import sys
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import click
+
+from reheard.cli.views.notices import folded, notice
+from reheard.cli.views.outcome import explained
+from reheard.common.text import counted, one_line, printable
+from reheard.lab.record.session import Recorded
+from reheard.traces.schema.call import Call, CallStats
+from reheard.traces.store.run import Run
+
+if TYPE_CHECKING:
+    from reheard.lab.rerun import Reran
+
+
+def say_ready(address: str, variables: Mapping[str, str]) -> None:
+    notice(f"listening on {address}; in the tool's shell, run:")
+    for name, value in variables.items():
+        click.echo(f"  export {name}={shlex.quote(value)}", err=True)
+
+
+def say_call(call: Call) -> None:
+    if call.is_model_call and sys.stderr.isatty():  # a pipe that nobody reads would stop recording
+        usage = call.usage and f"{call.usage.prompt:,} in, {call.usage.output:,} out"
+        outcome = call.error.message if call.error else usage or "no usage"
+        notice(one_line(f"{call.status} {call.model}: {outcome}", 70))
+
+
+def say_outcome(recorded: Recorded) -> None:
+    summary = recorded.run.summary
+    if summary.ended == "timeout":
+        notice("the time was up, and the tool was ended")
+    if summary.lost_calls:
+        notice(f"{counted(summary.lost_calls, 'call')} reached the model but not the trace")
+    if summary.calls:
+        _say_bill(recorded)
+    elif not summary.lost_calls:
+        _say_why_none(recorded)
+    if summary.grade:
+        notice(str(summary.grade))
+    notice(f"run {summary.id} is in {recorded.run.folder}")
+
+
+def say_rerun(original: Run, reran: "Reran") -> None:
+    first_of_each = {divergence.what: divergence for divergence in reversed(reran.divergences)}
+    for divergence in reversed(first_of_each.values()):
+        where = f"round {divergence.round}"
+        where += f" of thread {divergence.thread}" * (divergence.thread not in (None, 1))
+        if divergence.what == "course":
+            notice(f"diverged at {where}: {divergence.detail}")
+        else:
+            notice(f"diverged at {where}, in the {divergence.what} (- recorded, + now):")
+            for line in divergence.detail.split("\n"):
+                click.echo(folded(f"  {printable(line)[:160]}", sys.stderr), err=True)
+    if not reran.divergences:
+        notice(f"every request matched run {original.id}")
+    say_outcome(reran.recorded)
+    if outcome := reran.recorded.run.summary.outcome:
+        for line in explained(original, outcome):
+            notice(line)
+
+
+def _say_bill(recorded: Recorded) -> None:
+    summary = recorded.run.summary
+    calls = counted(summary.calls, "call") + f" ({summary.failed_calls:,} failed)" * bool(
+        summary.failed_calls
+    )
+    if all(
+        call.source == "replayed" for call in recorded.run.read(CallStats) if call.is_model_call
+    ):
+        return notice(f"{calls} served from the recording, $0")  # with no wait for the price list
+
+    from reheard.analysis.bill import Bill
+    from reheard.cli.views.cost import say_caveats, spent
+
+    bill = Bill([recorded.run])
+    notice(f"{calls}, {spent(bill.total())}")
+    return say_caveats(bill)
+
+
+def _say_why_none(recorded: Recorded) -> None:
+    notice("no model call was recorded")
+    others = {f"{call.method} {call.url}": None for call in recorded.run.read(CallStats)}
+    if recorded.distrusting:
+        notice(f"the tool refused our certificate for {', '.join(recorded.distrusting)}")
+        notice("give it the file in $SSL_CERT_FILE as its CA bundle, or use --upstream URL")
+    elif recorded.passed_by:
+        notice(f"the tool contacted {', '.join(recorded.passed_by[:8])}")
+        notice(f"if one of these serves the model, add: --host {recorded.passed_by[0].split()[0]}")
+    elif others:
+        notice(f"no wire reads what it sent, such as {next(iter(others))}; that is kept raw")
+    else:
+        notice("the tool contacted no host through the proxy")
+        notice("if its model is local, or it ignores HTTPS_PROXY, add: --upstream URL")

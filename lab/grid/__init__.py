@@ -1,0 +1,1 @@
+"""Runs tools by models by tasks."""

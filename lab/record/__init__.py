@@ -1,0 +1,1 @@
+"""Runs a tool behind the proxy."""

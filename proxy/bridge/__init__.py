@@ -1,0 +1,1 @@
+"""Sends a tool's calls to another model or wire."""

@@ -1,0 +1,193 @@
+"""Any tool on any model: pins, the real key, extra fields, and translation between wires."""
+
+import hashlib
+import hmac
+import logging
+import re
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlencode
+
+from msgspec import structs
+
+from reheard.common.errors import InputError
+from reheard.common.jsonutil import Object, dumps, loads_or_none
+from reheard.proxy.bridge.keys import KEY_HEADERS
+from reheard.proxy.bridge.serial import Ticket
+from reheard.proxy.bridge.stream import Translation
+from reheard.proxy.http import Request
+from reheard.proxy.routing.router import Url, at_upstream
+from reheard.traces.schema.messages import Prompt
+from reheard.traces.store.find import private_folder
+from reheard.traces.translate import TOOL_WIRES, UPSTREAM_WIRES, overrides, translate_request
+from reheard.traces.translate.base import UntranslatableError
+from reheard.traces.wires import WIRES, Wire
+
+log = logging.getLogger(__name__)
+
+_OWN_KEY_HEADERS = {"anthropic": "x-api-key", "gemini": "x-goog-api-key"}
+_KEY_COMMAND_SECONDS = 120
+
+
+@dataclass(frozen=True, kw_only=True)
+class BridgeSettings:
+    wire: str | None = None
+    model: str | None = None
+    effort: str | None = None
+    key_env: str | None = None
+    key_command: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    serial: bool = False
+    flat_rate: bool = False
+    token_env: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class UpstreamRequest:
+    """A request as the upstream is to get it."""
+
+    request: Request
+    url: Url
+    is_rewritten: bool = False
+    translation: Translation | None = None
+
+
+class Bridge:
+    def __init__(
+        self, settings: BridgeSettings, upstream: Url | None, environment: Mapping[str, str]
+    ) -> None:
+        self.settings, self._upstream = settings, upstream
+        needs_upstream = (
+            settings.wire or settings.key_env or settings.key_command or settings.headers
+        )
+        if upstream is None and (needs_upstream or settings.token_env):
+            raise InputError(
+                "a wire, key, header or token needs --upstream, to say where it is for"
+            )
+        self.key = _variable(environment, settings.key_env, "--key-env")
+        self.token = _variable(environment, settings.token_env, "--token-env")
+        self.renew_key()
+        name = hashlib.sha256(str(upstream and upstream.origin).encode()).hexdigest()[:16]
+        self._queue = private_folder(f"queues/{name}") if settings.serial else None
+
+    @property
+    def rewrites(self) -> bool:
+        settings = self.settings
+        return bool(settings.wire or settings.model or settings.effort or settings.fields)
+
+    @property
+    def holds_a_secret(self) -> bool:
+        return bool(self.key or self.settings.headers)
+
+    def renew_key(self) -> None:
+        if command := self.settings.key_command:
+            try:
+                done = subprocess.run(
+                    command,
+                    shell=True,
+                    stdin=subprocess.DEVNULL,
+                    capture_output=True,
+                    check=True,
+                    timeout=_KEY_COMMAND_SECONDS,
+                )
+            except subprocess.SubprocessError as error:
+                raise InputError("--key-command failed; run it yourself to see why") from error
+            if len(words := done.stdout.decode(errors="replace").split()) != 1:
+                raise InputError("--key-command must print the key and nothing else")
+            self.key = words[0]
+
+    def ticket(self) -> Ticket | None:
+        return Ticket(self._queue) if self._queue else None
+
+    def admits(self, request: Request, url: Url) -> bool:
+        """Whether the tool holds the token, as its key, where one is asked for."""
+        return not self.token or hmac.compare_digest(
+            _key_of(request, url).encode(), self.token.encode()
+        )
+
+    def cross(self, request: Request, url: Url, wire: Wire | None) -> UpstreamRequest:
+        """Raises UntranslatableError."""
+        crossing = UpstreamRequest(request, url)
+        if wire and self.rewrites:
+            crossing = self._rewritten(request, url, wire)
+        elif self.settings.wire and re.search(r"(?i)count_?tokens|/input_tokens", url.path):
+            raise UntranslatableError("a request to count tokens")
+        if self._upstream is None or url.origin != self._upstream.origin:
+            return crossing
+        request, url = crossing.request, crossing.url
+        added = dict(self.settings.headers)
+        key = self.key or (_key_of(request, url) if crossing.translation else "")
+        dropped = {name.lower() for name in added}
+        if key or self.token:
+            used = next((name for name in KEY_HEADERS if request.header(name)), None)
+            name = used or _OWN_KEY_HEADERS.get(wire.name if wire else "", "authorization")
+            if crossing.translation or name == "authorization":
+                name, key = "authorization", key and f"Bearer {key}"
+            added = ({name: key} if key and name not in dropped else {}) | added
+            dropped.update(KEY_HEADERS)
+            url = replace(
+                url, query=urlencode([pair for pair in parse_qsl(url.query) if pair[0] != "key"])
+            )
+        headers = [header for header in request.headers if header[0].lower() not in dropped]
+        return replace(
+            crossing, request=replace(request, headers=[*headers, *added.items()]), url=url
+        )
+
+    def _rewritten(self, request: Request, url: Url, wire: Wire) -> UpstreamRequest:
+        settings, translation = self.settings, None
+        body = loads_or_none(request.side().decoded().body)
+        if not isinstance(body, dict):
+            raise UntranslatableError("a body that is not a JSON object")
+        headers = [header for header in request.headers if header[0].lower() != "content-encoding"]
+        if settings.wire and settings.wire != wire.name:
+            assert self._upstream is not None
+            body, translation = self._translated(request, body, url, wire, WIRES[settings.wire])
+            headers = [
+                header for header in headers if header[0].lower() in (*KEY_HEADERS, "user-agent")
+            ]
+            headers += [("x-api-key", key) for name, key in parse_qsl(url.query) if name == "key"]
+            headers += [("Content-Type", "application/json"), ("Content-Length", "0")]
+            url = at_upstream(self._upstream, UPSTREAM_WIRES[settings.wire][0], "")
+        if settings.model:
+            url = replace(url, path=overrides.pin_model(body, url.path, settings.model))
+        if settings.effort:
+            overrides.pin_effort(body, settings.wire or wire.name, settings.effort)
+        for name, value in settings.fields.items():
+            overrides.set_field(body, name, value)
+        return UpstreamRequest(
+            replace(request, headers=headers, body=[dumps(body).encode()]), url, True, translation
+        )
+
+    def _translated(
+        self, request: Request, body: Object, url: Url, wire: Wire, upstream: Wire
+    ) -> tuple[Object, Translation]:
+        if wire.name not in TOOL_WIRES:
+            raise UntranslatableError(f"the {wire.name} wire")
+        read_options, make_writer = TOOL_WIRES[wire.name]
+        options, prompt = read_options(body), wire.read_request(body, unquote(url.path))
+        if request.header("originator").startswith("codex"):
+            prompt = _without_built_in_tools(prompt)
+        as_array = wire.name == "gemini" and "alt=sse" not in url.query
+        translation = Translation(upstream, make_writer(prompt), as_array=as_array)
+        return translate_request(prompt, options, upstream.name), translation
+
+
+def _without_built_in_tools(prompt: Prompt) -> Prompt:
+    """Codex offers OpenAI's own tools unasked, so refusing them would refuse all its calls."""
+    if names := [tool.name for tool in prompt.tools if tool.kind == "built-in"]:
+        log.warning("the upstream has no %s, so Codex goes without", ", ".join(names))
+    return structs.replace(prompt, tools=tuple(t for t in prompt.tools if t.kind != "built-in"))
+
+
+def _key_of(request: Request, url: Url) -> str:
+    given = (*map(request.header, KEY_HEADERS), dict(parse_qsl(url.query)).get("key", ""))
+    return next(filter(None, given), "").rpartition(" ")[2]
+
+
+def _variable(environment: Mapping[str, str], name: str | None, option: str) -> str | None:
+    if name and not environment.get(name, "").strip():
+        raise InputError(f"{option} takes the name of a variable, and that one is not set")
+    return name and environment[name].strip()

@@ -1,0 +1,1 @@
+"""The relay, which is built on mitmproxy's internal layers."""

@@ -1,0 +1,68 @@
+"""Our certificate authority, and the bundles through which a tool and the proxy trust servers.
+
+The authority is made once for each user and is never installed: only a recorded tool is told of it.
+"""
+
+import fcntl
+import hashlib
+import os
+import ssl
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import certifi
+from mitmproxy.certs import CertStore
+from mitmproxy.options import CONF_BASENAME, KEY_SIZE
+
+from reheard.traces.store.find import private_folder
+
+# These replace a client's own roots, so each must carry them as well as ours.
+_REPLACING = (
+    "SSL_CERT_FILE",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "AWS_CA_BUNDLE",
+    "CODEX_CA_CERTIFICATE",
+)
+_ADDING = ("NODE_EXTRA_CA_CERTS",)
+BUNDLE_VARIABLES = (*_REPLACING, *_ADDING)
+
+
+class Trust:
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self.folder = private_folder("ca")
+        self._environment = environment
+        self._certificate = self.folder / f"{CONF_BASENAME}-ca-cert.pem"
+        with (self.folder / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # or two first starts would each make their own
+            if not self._certificate.exists():
+                CertStore.create_store(self.folder, CONF_BASENAME, KEY_SIZE, "reheard", "reheard")
+
+    def for_upstream(self) -> str:
+        """Whatever the tool would have trusted without us, and not our own authority."""
+        given = map(self._environment.get, BUNDLE_VARIABLES)
+        return self._bundle([*self._roots(), *filter(None, given)])
+
+    def for_tool(self) -> dict[str, str]:
+        """Variables that add our authority to what the tool trusts."""
+        bundles = {}
+        for name in BUNDLE_VARIABLES:
+            usual = self._roots() if name in _REPLACING else []
+            own = [self._environment[name]] if self._environment.get(name) else usual
+            bundles[name] = self._bundle([*own, str(self._certificate)])
+        return bundles
+
+    def _roots(self) -> list[str]:
+        if given := self._environment.get("SSL_CERT_FILE"):
+            return [given]
+        return [ssl.get_default_verify_paths().cafile or certifi.where(), certifi.where()]
+
+    def _bundle(self, paths: Iterable[str]) -> str:
+        files = [Path(path) for path in dict.fromkeys(paths)]
+        content = b"\n".join(file.read_bytes() for file in files if file.is_file())
+        bundle = self.folder / f"bundle-{hashlib.sha256(content).hexdigest()[:16]}.pem"
+        if not bundle.exists():
+            draft = bundle.with_suffix(f".{os.getpid()}")
+            draft.write_bytes(content)
+            draft.replace(bundle)
+        return str(bundle)

@@ -1,0 +1,156 @@
+"""Runs mitmproxy's layers on sockets.
+
+mitmproxy's own server wakes a task and takes two locks for each piece of a stream, which costs more
+than relaying it. Here the event loop calls the layers directly.
+"""
+
+import asyncio
+import socket
+import struct
+import time
+from collections import deque
+from contextlib import suppress
+from typing import cast
+
+from mitmproxy.connection import Client, Connection, ConnectionState
+from mitmproxy.master import Master
+from mitmproxy.proxy import commands, events, layer
+from mitmproxy.proxy.context import Context
+
+
+class Reset(commands.CloseConnection):
+    """Close so that the peer sees an error, not the end of the data."""
+
+
+class ConnectionHandler:
+    """One connection from a tool, and those to servers that its layers open."""
+
+    def __init__(self, master: Master) -> None:
+        self._master, self._loop = master, master.event_loop
+        self._client = Client(peername=("", 0), sockname=("", 0), timestamp_start=time.time())
+        self._layer = layer.NextLayer(Context(self._client, master.options))
+        self._transports: dict[Connection, asyncio.Transport] = {}
+        self._pending: set[asyncio.Task[None]] = set()
+
+    def protocol(self) -> asyncio.Protocol:
+        return _SocketProtocol(self, self._client)
+
+    def connected(self, connection: Connection, transport: asyncio.Transport) -> None:
+        connection.state = ConnectionState.OPEN
+        connection.peername = transport.get_extra_info("peername")
+        connection.sockname = transport.get_extra_info("sockname")
+        self._transports[connection] = transport
+        if connection is self._client:
+            self.tell(events.Start())
+
+    def lost(self, connection: Connection) -> None:
+        del self._transports[connection]
+        if connection is self._client:
+            for task in self._pending:
+                task.cancel()
+            for transport in list(self._transports.values()):
+                transport.close()
+
+    def hold_back(self, slow: Connection, *, is_full: bool) -> None:
+        """While one end cannot take more, the others are not read."""
+        for connection, transport in self._transports.items():
+            if connection is not slow:
+                transport.pause_reading() if is_full else transport.resume_reading()
+
+    def tell(self, event: events.Event) -> None:
+        waiting = deque([event])
+        while waiting:
+            for command in self._layer.handle_event(waiting.popleft()):
+                if isinstance(command, commands.SendData):
+                    transport = self._transports.get(command.connection)
+                    if transport and not transport.is_closing():
+                        transport.write(command.data)
+                elif isinstance(command, commands.CloseConnection):
+                    self._close(command)
+                elif isinstance(command, commands.StartHook):
+                    self._master.addons.trigger(command)
+                    waiting += [events.HookCompleted(command)] * bool(command.blocking)
+                elif isinstance(command, commands.OpenConnection | commands.RequestWakeup):
+                    self._pending.add(task := self._loop.create_task(self._await(command)))
+                    task.add_done_callback(self._pending.discard)
+
+    async def _await(self, command: commands.OpenConnection | commands.RequestWakeup) -> None:
+        if isinstance(command, commands.RequestWakeup):
+            await asyncio.sleep(command.delay)
+            return self.tell(events.Wakeup(command))
+        server = command.connection
+        assert server.address is not None
+        try:
+            await self._loop.create_connection(
+                lambda: _SocketProtocol(self, server, opened_by=command), *server.address
+            )
+        except (OSError, ValueError) as error:
+            server.error = str(error)
+            self.tell(events.OpenConnectionCompleted(command, server.error))
+        return None
+
+    def _close(self, command: commands.CloseConnection) -> None:
+        connection = command.connection
+        transport = self._transports.get(connection)
+        if transport is None or transport.is_closing():
+            return
+        if isinstance(command, commands.CloseTcpConnection) and command.half_close:
+            connection.state &= ~ConnectionState.CAN_WRITE
+        else:
+            connection.state = ConnectionState.CLOSED
+        if isinstance(command, Reset):
+            at_once = struct.pack("ii", 1, 0)
+            transport.get_extra_info("socket").setsockopt(
+                socket.SOL_SOCKET, socket.SO_LINGER, at_once
+            )
+        if connection.state is ConnectionState.CLOSED:
+            transport.close()
+        else:
+            with suppress(OSError):  # the peer is gone, which reading will show
+                transport.write_eof()
+
+
+class _SocketProtocol(asyncio.Protocol):
+    def __init__(
+        self,
+        board: ConnectionHandler,
+        connection: Connection,
+        opened_by: commands.OpenConnection | None = None,
+    ) -> None:
+        self._board, self._connection, self._opened_by = board, connection, opened_by
+        self._has_ended = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        # A long silence is usual while a model thinks, so only the kernel can tell a dead peer.
+        transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._board.connected(self._connection, cast("asyncio.Transport", transport))
+        if self._opened_by:
+            self._board.tell(events.OpenConnectionCompleted(self._opened_by, None))
+
+    def data_received(self, data: bytes) -> None:
+        self._board.tell(events.DataReceived(self._connection, data))
+
+    def eof_received(self) -> bool:
+        """True keeps the connection open for writing."""
+        self._connection.state &= ~ConnectionState.CAN_READ
+        self._end()
+        return self._connection.state is ConnectionState.CAN_WRITE
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._connection.state = ConnectionState.CLOSED
+        if error:
+            self._connection.error = str(error)
+        self._end()
+        self._board.lost(self._connection)
+
+    def pause_writing(self) -> None:
+        self._board.hold_back(self._connection, is_full=True)
+
+    def resume_writing(self) -> None:
+        self._board.hold_back(self._connection, is_full=False)
+
+    def _end(self) -> None:
+        if not self._has_ended:
+            self._has_ended = True
+            self._board.tell(events.ConnectionClosed(self._connection))

@@ -1,0 +1,1 @@
+"""Answers a tool from a recording."""

@@ -1,0 +1,1 @@
+"""Executes a run's actions again, and judges the new grade."""

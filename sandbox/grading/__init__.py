@@ -1,0 +1,1 @@
+"""Runs a grader and reads its results."""

@@ -1,0 +1,1 @@
+"""Runs commands that see a copy of the workspace and little else."""

@@ -1,0 +1,1 @@
+"""Stores workspaces and restores them."""

@@ -1,0 +1,305 @@
+"""Commands on a copy, in the real sandbox. Whatever they aim at is this test's own."""
+
+import json
+import shlex
+import shutil
+import socket
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import psutil
+import pytest
+from support import eventually, needs, refusal, reheard, reheard_json, write
+
+from reheard.lab.demo import stories
+from reheard.sandbox.grading.grade import grade
+from reheard.sandbox.grading.junit import Results
+from reheard.sandbox.run_setup import Grader, setup_for
+from reheard.sandbox.tasks.task import load_task
+from reheard.sandbox.workspace import Sandbox
+from reheard.traces import ReheardError, Run
+
+pytestmark = pytest.mark.usefixtures("bubblewrap")
+FIX = "sed -i 's,//,/,' calc.py"
+
+
+def task_with(**fields):
+    folder = stories.write_task(Path("half").absolute())
+    lines = (folder / "task.toml").read_text().splitlines()
+    lines = [line for line in lines if line.split()[0] not in fields]
+    write(
+        folder / "task.toml",
+        "\n".join([*lines, *(f"{name} = {json.dumps(value)}" for name, value in fields.items())]),
+    )
+    return load_task(folder)
+
+
+@pytest.fixture
+def copy():
+    with Sandbox(setup_for(task_with())).fresh() as fresh:
+        yield fresh
+
+
+def test_the_copy_is_at_the_original_path_and_writes_stay_inside(copy, tmp_path):
+    script = f"pwd; echo x > calc.py; echo x > /tmp/note; echo x > {tmp_path}/escaped; touch /usr/planted"
+    assert copy.run(script, seconds=20).output.startswith(f"{tmp_path}/half/repo\n")
+    assert copy.run("cat calc.py /tmp/note", seconds=20).output == "x\nx\n"
+    assert "//" in Path("half/repo/calc.py").read_text()
+    assert not (Path("escaped").exists() or Path("/usr/planted").exists())
+
+
+def test_no_server_of_the_host_can_be_reached(provider, tmp_path):
+    Path("lent").mkdir()
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind("lent/agent.sock")
+        listener.listen()
+        with Sandbox(setup_for(task_with()), lent=[tmp_path / "lent"]).fresh() as copy:
+            for family, address in (
+                ("AF_INET", ("127.0.0.1", provider.port)),
+                ("AF_UNIX", f"{tmp_path}/lent/agent.sock"),
+            ):
+                code = f"import socket; socket.socket(socket.{family}).connect({address!r})"
+                assert "Error" in copy.run("python3 -", stdin=code, seconds=20).last_line
+    assert provider.connections == 0
+
+
+def test_secrets_the_store_and_hidden_tests_are_out_of_sight_whatever_is_lent(
+    tmp_path, home, monkeypatch
+):
+    monkeypatch.setenv("HOME", str(write("me/.netrc", "Plant3d").parent.absolute()))
+    monkeypatch.setenv("MY_TOKEN", "Plant3d")
+    write(home / "note", "Plant3d")
+    write("half/.env", "Plant3d")
+    write("half/hidden/answers.txt", "Plant3d")
+    write("half/readme", "visible")
+    with Sandbox(setup_for(task_with()), lent=[tmp_path / "half", home]).fresh() as copy:
+        seen = copy.run(
+            f"env; cat ~/.netrc {home}/note ../.env ../hidden/* ../readme", seconds=20
+        ).output
+    assert ("Plant3d" in seen, "visible" in seen) == (False, True)
+
+
+def test_time_and_output_are_limited_and_nothing_outlives_an_action(copy):
+    assert (
+        copy.run("setsid sleep 4242 & while :; do :; done", seconds=0.5).limit
+        == "it ran for over 0.5 s"
+    )
+    flood = copy.run("yes", seconds=60)
+    assert ("printed over" in flood.limit, len(flood.output) < 20_000) == (True, True)
+    assert copy.run("setsid sleep 4242 &", seconds=20).exit_code == 0
+    eventually(
+        lambda: (
+            not any(
+                p.info["cmdline"] == ["sleep", "4242"] for p in psutil.process_iter(["cmdline"])
+            )
+        )
+    )
+
+
+def test_what_an_action_plants_is_not_followed_on_the_host(copy, tmp_path):
+    target = write("precious", "untouched").absolute()
+    copy.run(
+        f"git config core.fsmonitor 'touch {tmp_path}/ran'; ln -s {target} check.py; mkfifo pipe",
+        seconds=20,
+    )
+    assert "check.py" in copy.files()
+    assert grade(copy, copy.stage.scene.grader).result == "fail"
+    assert (target.read_text(), Path("ran").exists()) == ("untouched", False)
+    copy.run(
+        f"cd /; mv {tmp_path}/half {tmp_path}/moved && ln -s {tmp_path} {tmp_path}/half", seconds=20
+    )
+    with pytest.raises(ReheardError, match="a link in the way"):
+        copy.run("true", seconds=20)
+
+
+def test_a_tool_cannot_pass_by_editing_the_tests(copy):
+    copy.run("echo pass > check.py", seconds=20)
+    assert grade(copy, copy.stage.scene.grader).result == "fail"
+    copy.run(FIX, seconds=20)
+    assert grade(copy, copy.stage.scene.grader).result == "pass"
+    assert copy.run("cat check.py", seconds=20).output == "pass\n"
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["no-such-grader", "python3 -m no_such_runner", "python3 gone.py", "pytest gone", "sleep 9"],
+)
+def test_a_grader_that_cannot_run_is_an_error(copy, command):
+    graded = grade(copy, Grader(command=command), seconds=1 if "sleep" in command else 60)
+    assert (graded.result, bool(graded.error)) == (None, True)
+
+
+def test_named_tests_from_a_hidden_patch():
+    tests = [
+        "import pytest, calc",
+        "@pytest.mark.parametrize('n', ['a b'])",
+        "def test_odd(n): assert calc.half(7) == 3.5",
+    ]
+    tests += ["def test_even(): assert calc.half(8) == 4", "def test_unnamed(): assert False"]
+    write(
+        "half/tests.patch",
+        "--- /dev/null\n+++ b/test_it.py\n@@ -0,0 +1,5 @@\n"
+        + "".join(f"+{line}\n" for line in tests),
+    )
+    named = {"fail_to_pass": ["test_it.py::test_odd[a"], "pass_to_pass": ["test_it.py::test_even"]}
+    scene = setup_for(task_with(hidden="tests.patch", grade="python -m pytest -q", **named))
+    with Sandbox(scene).fresh() as copy:
+        copy.run(
+            """echo '<testsuite><testcase name="test_even"><failure/></testcase></testsuite>' > a.xml""",
+            seconds=20,
+        )
+        assert str(grade(copy, scene.grader)) == "FAIL (1 of 2 tests)"
+        copy.run(FIX, seconds=20)
+        assert str(grade(copy, scene.grader)) == "PASS (2 of 2 tests)"
+
+
+@pytest.mark.parametrize(
+    ("test", "passed"),
+    [
+        ("tests/a.py::Case::test_x[1.5]", True),
+        ("test_y (tests.a.Case)", True),
+        ("test_y", False),
+        ("tests/b.py::test_y", False),
+        ("tests/a.py::Case::test_skipped", False),
+        ("tests/a.py::Case::test_absent", False),
+    ],
+)
+def test_ids_of_tests(test, passed):
+    report = b"""<testsuite><testcase classname="tests.a.Case" name="test_x[1.5]"/>
+    <testcase classname="tests.a.Case" name="test_y"/>
+    <testcase classname="tests.a.Case" name="test_skipped"><skipped/></testcase>
+    <testcase classname="tests.b" name="test_y"><error/></testcase></testsuite>"""
+    assert Results([report]).passed(test) is passed
+
+
+def test_setup_alone_has_a_network_and_runs_once(provider):
+    fetch = f"import urllib.request as u; u.urlretrieve('{provider.url}', 'dependency')"
+    stage = Sandbox(setup_for(task_with(setup=f'python3 -c "{fetch}"')))
+    for _ in range(2):
+        with stage.fresh() as copy:
+            assert "Hello." in copy.run("cat dependency", seconds=20).output
+    assert len(provider.seen) == 1
+    with (
+        pytest.raises(ReheardError, match="setup failed: no disk"),
+        Sandbox(setup_for(task_with(setup="echo no disk; false"))).fresh(),
+    ):
+        pass
+
+
+def test_ignored_dependencies_are_lent_and_other_ignored_files_are_not():
+    write("half/repo/.gitignore", "node_modules\n.env\n")
+    write("half/repo/.env", "Plant3d")
+    write("half/repo/node_modules/dep.js", "lent")
+    with Sandbox(setup_for(task_with())).fresh() as copy:
+        seen = copy.run(
+            "cat .env node_modules/dep.js; echo x > node_modules/dep.js", seconds=20
+        ).output
+    assert (
+        "Plant3d" in seen,
+        "lent" in seen,
+        Path("half/repo/node_modules/dep.js").read_text(),
+    ) == (False, True, "lent")
+
+
+PROBE = """
+import http.client, os, sys
+from urllib.parse import urlsplit
+proxy, other = urlsplit(os.environ["HTTPS_PROXY"]), sys.argv[1]
+def status(method, target):
+    connection = http.client.HTTPConnection(proxy.hostname, proxy.port)
+    connection.request(method, target, "{}", {"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"]})
+    return connection.getresponse().status
+print(os.environ["OPENAI_API_KEY"], status("POST", "/v1/chat/completions"), status("GET", "/v1/files"),
+      status("POST", other + "/v1/chat/completions"), status("CONNECT", urlsplit(other).netloc))
+"""
+
+
+def test_a_sandboxed_tool_holds_a_dummy_and_gets_model_calls_only(
+    provider, tls_provider, monkeypatch
+):
+    task_with()
+    monkeypatch.setenv("OPENAI_API_KEY", "real-Plant3d-key")
+    tool = [sys.executable, write("probe.py", PROBE), tls_provider.url]
+    done = reheard("record", "--task", "half", "--upstream", provider.url, "--", *tool)
+    assert done.stdout.split() == ["reheard-dummy-OPENAI_API_KEY", "200", "403", "403", "403"]
+    assert [request.headers["authorization"] for request in provider.seen] == [
+        "Bearer real-Plant3d-key"
+    ]
+    assert tls_provider.connections == 0
+
+
+def test_with_no_sandbox_it_refuses_and_names_the_way_out(monkeypatch, tmp_path):
+    task_with()
+    Path("bin").mkdir()
+    for program in "git", "sh", "cp":
+        Path("bin", program).symlink_to(shutil.which(program))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    assert "--sandbox none" in refusal("record", "--task", "half", "--", "sh", "-c", "true")
+    reheard(
+        "record",
+        "--task",
+        "half",
+        "--sandbox",
+        "none",
+        "--",
+        "sh",
+        "-c",
+        f"echo x > {tmp_path}/half/repo/calc.py",
+    )
+    assert "//" in Path("half/repo/calc.py").read_text()
+
+
+@pytest.fixture
+def image(tmp_path):
+    needs("podman", "podman")
+    needs("busybox", "busybox-static")
+    with tarfile.open("image.tar", "w") as archive:
+        archive.add(Path(shutil.which("busybox")).resolve(), "bin/busybox")
+        for name in ("sh", "cat", "sed", "grep", "sleep", "rm", "nc", "true", "wget"):
+            link = tarfile.TarInfo(f"bin/{name}")
+            link.type, link.linkname = tarfile.SYMTYPE, "busybox"
+            archive.addfile(link)
+    name = "localhost/reheard-test"
+    subprocess.run(
+        ["podman", "import", "-q", "--change=ENV PATH=/bin", "image.tar", name],
+        check=True,
+        capture_output=True,
+    )
+    yield name
+    subprocess.run(["podman", "rmi", "--force", name], check=True, capture_output=True)
+
+
+def test_a_task_with_an_image_runs_in_podman(image, provider):
+    task = task_with(image=image, grade="grep -q 'n / 2' calc.py")
+    provider.script([f"```sh\n{FIX}```"])
+    body = shlex.quote('{"model": "gpt-4o", "messages": []}')
+    tool = (
+        f'cat /etc/debian_version; wget -qO- --post-data {body} "$OPENAI_BASE_URL/chat/completions"'
+    )
+    done = reheard(
+        "record",
+        "--out",
+        "run",
+        "--task",
+        "half",
+        "--upstream",
+        provider.url,
+        "--",
+        "sh",
+        "-c",
+        tool,
+    )
+    assert ("No such file" in done.stderr, Run("run").summary.calls, Run("run").summary.result) == (
+        True,
+        1,
+        "fail",
+    )
+    outcome = reheard_json("replay", "run", "--execute")["runs"][0]["outcome"]
+    assert (outcome["after"], outcome["evidence"]) == ("pass", "exact")
+    with Sandbox(setup_for(task)).fresh() as copy:
+        assert copy.run(f"nc 127.0.0.1 {provider.port}", seconds=30).exit_code
+        assert copy.run("sleep 300", seconds=2).limit
+    running = subprocess.check_output(["podman", "ps", "-q", f"--filter=ancestor={image}"])
+    assert (running, provider.connections) == (b"", 1)

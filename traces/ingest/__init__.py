@@ -1,0 +1,1 @@
+"""Turns captured traffic into stored calls."""

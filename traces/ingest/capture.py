@@ -1,0 +1,209 @@
+"""Turns the bytes of one HTTP exchange into a call, with its credentials removed."""
+
+import re
+from bisect import bisect_left
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from urllib.parse import unquote, urlsplit
+
+import msgspec
+
+from reheard.common.jsonutil import as_object, as_text, is_too_deep, loads_or_none
+from reheard.common.limits import MAX_BODY_BYTES, MAX_DEPTH
+from reheard.traces.ingest.content_encoding import Decoded, decode
+from reheard.traces.ingest.redact_response import read_redacted
+from reheard.traces.providers import provider_at
+from reheard.traces.redaction.redactor import Redactor, string_fields
+from reheard.traces.schema.call import FORMAT_VERSION, Call, CallError, Header, Payload, Source
+from reheard.traces.schema.messages import Prompt
+from reheard.traces.wires import Reading, wire_for
+from reheard.traces.wires.reader import error_message
+
+_KEPT_HEADER = re.compile(
+    r"accept|content-(type|encoding)|user-agent|date|retry-after(-ms)?|x-should-retry"
+    r"|(x-|apim-)?request-id|(x-|anthropic-)ratelimit-[\w-]+|anthropic-(version|beta)"
+    r"|openai-(beta|version|processing-ms)|x-stainless-retry-count"
+)
+_UNBILLED_PATH = re.compile(r"count[-_]?tokens|/input_tokens$|/tokenize$|/api/show$", re.IGNORECASE)
+WEBSOCKET = "WEBSOCKET"
+"""The method of a call that came as a message on one."""
+_PACE_POINTS = 32
+_ERROR_LENGTH = 1000
+
+
+@dataclass(slots=True)
+class Side:
+    """A request or a response, as it crossed the wire."""
+
+    headers: list[tuple[str, str]] = field(default_factory=list)
+    """Names are in lower case."""
+    pieces: list[bytes] = field(default_factory=list)
+
+    def header(self, name: str) -> str:
+        return ", ".join(value for key, value in self.headers if key == name)
+
+    def decoded(self) -> Decoded:
+        return decode(self.pieces, self.header("content-encoding"))
+
+
+@dataclass(slots=True, kw_only=True)
+class Exchange:
+    method: str
+    url: str
+    started: float
+    """Seconds since the epoch. The other times are seconds since this one."""
+    request: Side
+    response: Side = field(default_factory=Side)
+    arrivals: list[float] = field(default_factory=list)
+    """When each piece of the response came."""
+    duration: float = 0.0
+    status: int | None = None
+    fault: CallError | None = None
+    """Why the response did not come to its end."""
+    source: Source = "live"
+    queued: float = 0.0
+    run_name: str | None = None
+    """From the base URL of a standing proxy."""
+    upstream: "Exchange | None" = None
+    """What the bridge made of it."""
+    secrets: list[str] = field(default_factory=list)
+    flat_rate: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A call on its way into a trace, which will number it and place it in its thread."""
+
+    call: Call
+    prompt: Prompt | None = None
+    request_body: bytes = b""
+    response_body: bytes = b""
+    upstream: "Entry | None" = None
+
+
+def capture(exchange: Exchange, redactor: Redactor, *, raw: bool = False) -> Entry:
+    """With `raw`, no wire is asked: the fallback for bodies that one has failed on."""
+    for secret in exchange.secrets:
+        redactor.learn(secret)
+    if exchange.upstream is None:
+        return _capture(exchange, redactor, raw=raw)
+    upstream = _capture(exchange.upstream, redactor, raw=raw)
+    entry, served = _capture(exchange, redactor, raw=raw), upstream.call
+    # The call is billed once, for the model that served it. A reply's name may leave out "free".
+    is_free = (served.requested_model or "").endswith("free")
+    call = msgspec.structs.replace(
+        entry.call,
+        model=served.requested_model if is_free else served.model,
+        usage=served.usage,
+        error=served.error if served.status else entry.call.error,
+    )
+    return replace(entry, call=call, upstream=upstream)
+
+
+def _capture(exchange: Exchange, redactor: Redactor, *, raw: bool) -> Entry:
+    address = urlsplit(exchange.url)
+    path = unquote(address.path)
+    wire = wire_for(path) if exchange.method in ("POST", WEBSOCKET) else None
+    request, response = exchange.request.decoded(), exchange.response.decoded()
+    document = loads_or_none(request.body)
+
+    _learn(redactor, exchange, request.body, document)
+    if wire is None:  # a login, perhaps
+        redactor.learn_fields(loads_or_none(response.body))
+
+    url, request_body = redactor.scrub_url(exchange.url), redactor.scrub(request.body)
+    if request_body != request.body:
+        document = loads_or_none(request_body)
+    prompt = wire.read_request(as_object(document), path) if wire and not raw else None
+    reading, cleared = read_redacted(None if raw else wire, response.body, redactor)
+    response_body = cleared or b""
+    is_request_whole = request.whole and not (document is None and is_too_deep(request.body))
+    is_response_whole = response.whole and cleared is not None and not reading.is_too_deep
+
+    requested = prompt.model if prompt else as_text(as_object(document).get("model")) or None
+    if _UNBILLED_PATH.search(path):
+        requested = None
+    error = _error(exchange, reading, response_body, expects_reply=wire is not None)
+    call = Call(
+        v=FORMAT_VERSION,
+        seq=0,
+        source=exchange.source,
+        wire=wire.name if wire else None,
+        provider=provider_at(address.hostname or "") or address.hostname,
+        model=reading.model or requested,
+        requested_model=requested,
+        method=exchange.method,
+        url=url,
+        status=exchange.status,
+        started=datetime.fromtimestamp(exchange.started, UTC),
+        queue_ms=round(exchange.queued * 1000, 3),
+        flat_rate=exchange.flat_rate,
+        first_token_ms=_arrival_ms(exchange, response, reading.first_token_offset),
+        duration_ms=round((exchange.duration - exchange.queued) * 1000, 3),
+        error=error and CallError(error.kind, redactor.scrub_text(error.message)[:_ERROR_LENGTH]),
+        usage=reading.usage,
+        redacted=(url, request_body, response_body) != (exchange.url, request.body, response.body),
+        reply=reading.reply,
+        pace=_pace(exchange, response),
+        request=_payload(exchange.request, redactor, whole=is_request_whole),
+        response=_payload(
+            exchange.response, redactor, whole=is_response_whole and not exchange.fault
+        ),
+    )
+    return Entry(call, prompt, request_body, response_body)
+
+
+def _learn(redactor: Redactor, exchange: Exchange, body: bytes, document: object) -> None:
+    redactor.learn_headers([*exchange.request.headers, *exchange.response.headers])
+    redactor.learn_printed(body)
+    redactor.learn_fields(string_fields(body) if document is None else document)
+    if document is None and "urlencoded" in exchange.request.header("content-type"):
+        redactor.learn_form(body.decode(errors="replace"))
+
+
+def _error(
+    exchange: Exchange, reading: Reading, body: bytes, *, expects_reply: bool
+) -> CallError | None:
+    status = exchange.status or 0
+    if status >= 400 or (expects_reply and status >= 300):
+        document = as_object(loads_or_none(body))
+        detail = document.get("error") or document or body.decode(errors="replace").strip()
+        message = reading.error or error_message(detail or f"status {status}")
+        return exchange.fault or CallError("http", message)
+    if reading.error:
+        return CallError("provider", reading.error)
+    if reading.is_too_deep:
+        return CallError("unreadable", f"it is nested past the limit of {MAX_DEPTH:,} levels")
+    if reading.ended:  # a client may hang up as soon as it has the last event
+        return None
+    if exchange.fault or not expects_reply:
+        return exchange.fault
+    if len(body) >= MAX_BODY_BYTES:
+        return CallError("unreadable", f"it is past the limit of {MAX_BODY_BYTES >> 20} MB")
+    if reading.reply:
+        return CallError("broken", "the stream ended before the reply did")
+    return CallError("unreadable", "the response holds no reply in this wire's format")
+
+
+def _payload(side: Side, redactor: Redactor, *, whole: bool) -> Payload:
+    kept = [(name, value) for name, value in side.headers if _KEPT_HEADER.fullmatch(name)]
+    values = redactor.scrub_text("\n".join(value for _, value in kept)).split("\n")
+    headers = tuple(Header(name, value) for (name, _), value in zip(kept, values, strict=False))
+    return Payload(headers=headers, whole=whole)
+
+
+def _arrival_ms(exchange: Exchange, response: Decoded, offset: int | None) -> float | None:
+    if offset is None:
+        return None
+    piece = min(bisect_left(response.ends, offset), len(response.ends) - 1)
+    return round((exchange.arrivals[piece] - exchange.queued) * 1000, 3)
+
+
+def _pace(exchange: Exchange, response: Decoded) -> tuple[tuple[int, int], ...]:
+    last = len(response.ends) - 1
+    picked = (last * step // (_PACE_POINTS - 1) for step in range(_PACE_POINTS) if last >= 0)
+    return tuple(
+        {
+            round((exchange.arrivals[i] - exchange.queued) * 1000): response.ends[i] for i in picked
+        }.items()
+    )

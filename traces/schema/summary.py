@@ -1,0 +1,104 @@
+"""`summary.json`: what a run was, and its totals."""
+
+from collections import Counter
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct, structs
+
+from reheard.traces.schema.call import FORMAT_VERSION, CallStats, Source
+
+type Ended = Literal["finished", "step limit", "timeout", "crash"]
+type Result = Literal["pass", "fail"]
+type Evidence = Literal["inconclusive", "unchanged", "exact", "open-loop"]
+
+STEP_LIMIT_EXIT_CODE = 75
+"""A tool that exits with this is taken to have run out of steps, as `reheard agent` does."""
+
+
+class Grade(Struct, frozen=True, kw_only=True):
+    result: Result | None
+    """None: the grader could not run, and `error` says why."""
+    error: str | None = None
+    passed: int | None = None
+    """None, like `total`, unless the task names its tests."""
+    total: int | None = None
+
+    def __str__(self) -> str:
+        if self.result is None:
+            return f"not graded: {self.error}"
+        tests = "" if self.total is None else f" ({self.passed} of {self.total} tests)"
+        return self.result.upper() + tests
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    """What a change does to a run's grade, and how far that can be trusted."""
+
+    before: Result | None
+    after: Result | None
+    """None where the evidence is inconclusive."""
+    evidence: Evidence
+    reason: str | None = None
+    passing_rounds: tuple[int, ...] = ()
+    """Wasted rounds whose action alone, on the workspace of that moment, makes the grader pass."""
+
+    @property
+    def is_flip(self) -> bool:
+        return self.before is not None and self.after not in (None, self.before)
+
+
+class Summary(Struct, frozen=True, kw_only=True):
+    v: int = FORMAT_VERSION
+    id: str
+    source: Source = "live"
+    tool: str | None = None
+    model: str | None = None
+    """The model that was sent the most tokens."""
+    task: str | None = None
+    labels: dict[str, str] = {}
+    command: tuple[str, ...] = ()
+    workspace: str | None = None
+    started: datetime | None = None
+    finished: datetime | None = None
+    ended: Ended | None = None
+    """None while the run is being recorded, and where an imported log does not say."""
+    exit_code: int | None = None
+    cut_short: bool = False
+    """The recorder itself was killed, and this summary was rebuilt from the trace."""
+    result: Result | None = None
+    grade: Grade | None = None
+    """How `result` came about, where reheard ran the grader."""
+    rerun_of: str | None = None
+    """The id of the run whose replies this one was served."""
+    outcome: Outcome | None = None
+    """A rerun's grade beside that run's."""
+    calls: int = 0
+    failed_calls: int = 0
+    lost_calls: int = 0
+    """Calls that were forwarded but could not be written, as on a full disk."""
+    input: int | None = None
+    """None, like the other counts, if no call came with any."""
+    cache_read: int | None = None
+    cache_write: int | None = None
+    output: int | None = None
+
+
+def with_totals(summary: Summary, calls: Iterable[CallStats]) -> Summary:
+    counts: Counter[str] = Counter(calls=0, failed_calls=0)
+    models: Counter[str] = Counter()
+    for call in calls:
+        if not call.is_model_call:
+            continue
+        counts.update(calls=1, failed_calls=int(call.error is not None))
+        if call.model:
+            models[call.model] += call.usage.prompt + 1 if call.usage else 1
+        if usage := call.usage:
+            counts.update(
+                input=usage.input,
+                cache_read=usage.cache_read,
+                cache_write=usage.cache_write,
+                output=usage.output,
+            )
+    model = max(models, key=models.__getitem__, default=summary.model)
+    return structs.replace(summary, model=model, **counts)

@@ -1,0 +1,1 @@
+"""Reads runs from disk, and finds them by name."""

@@ -1,0 +1,117 @@
+"""Where runs are kept, and how a user names them."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import suppress
+from operator import attrgetter
+from pathlib import Path
+
+import platformdirs
+
+from reheard.common.errors import InputError
+from reheard.traces.store.run import SUMMARY, TRACE, TRANSCRIPT, Run
+
+CACHE, DRAFT = "cache", ".draft"
+
+
+def home() -> Path:
+    """Outside any workspace, so that an agent never comes across its own trace."""
+    given = os.environ.get("REHEARD_HOME")
+    return Path(given).expanduser().absolute() if given else platformdirs.user_data_path("reheard")
+
+
+def private_folder(name: str) -> Path:
+    folder = home() / name
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"cannot make {folder}: {error.strerror}; set REHEARD_HOME to a folder you can write"
+        ) from error
+    return folder
+
+
+def new_run_id() -> str:
+    return secrets.token_hex(5)
+
+
+def list_in_store(run: Run) -> None:
+    """Let a run that was written elsewhere be named by its id, or as `last`."""
+    with suppress(OSError):  # on a file system without links, its folder still names it
+        (private_folder("runs") / run.id).symlink_to(run.folder.absolute())
+
+
+def find_runs(*names: str | os.PathLike[str]) -> list[Run]:
+    """The runs named by folders (searched at any depth), ids, prefixes of ids, or `last`.
+
+    With no name, every run in the store.
+    """
+    folders = [folder for name in names for folder in _named(name)] if names else _stored()
+    by_inode = {os.stat(folder)[1:3]: folder for folder in folders}
+    return list(map(Run, by_inode.values()))
+
+
+def open_run(name: str | os.PathLike[str]) -> Run:
+    runs = find_runs(name)
+    if len(runs) > 1:
+        raise InputError(f"{name} holds {len(runs):,} runs; name one, such as {runs[0].folder}")
+    return runs[0]
+
+
+def _named(name: str | os.PathLike[str]) -> list[str]:
+    path = Path(name).expanduser()
+    if path.name in (TRACE, SUMMARY, TRANSCRIPT):
+        path = path.parent
+    if found := list(_under(str(path))):
+        return found
+    stored = _stored()
+    if name == "last":
+        if not stored:
+            raise InputError("no run is recorded yet; try: reheard record -- YOUR-TOOL")
+        return [max(stored, key=lambda folder: os.stat(f"{folder}/{TRACE}").st_mtime_ns)]
+    wanted = os.fspath(name).lower()
+    ids = {folder: os.path.basename(folder) for folder in stored}
+    matches = [folder for folder in stored if wanted and ids[folder].lower().startswith(wanted)]
+    matches = [folder for folder in matches if ids[folder].lower() == wanted] or matches
+    if len(matches) > 1:
+        some = ", ".join(ids[folder] for folder in matches[:3])
+        raise InputError(f"{name} begins {len(matches):,} run ids, such as {some}; type more of it")
+    if matches:
+        return matches
+    if path.exists():
+        raise InputError(f"no run in {name}; for another tool's logs, try: reheard import {name}")
+    raise InputError(f"no such run or folder: {name}; `reheard runs` lists the recorded ones")
+
+
+def _stored() -> list[str]:
+    store = home() / "runs"
+    children = _children(str(store)) if store.is_dir() else []
+    return [child.path for child in children if child.name[0] != "." and _is_run(child.path)]
+
+
+def _under(root: str) -> Iterator[str]:
+    """Paths stay text here, since a store may hold very many."""
+    if _is_run(root):
+        yield root
+        return
+    deeper = []
+    for child in _children(root):
+        if _is_run(child.path):
+            yield child.path.removeprefix("./")
+        elif not child.is_symlink():
+            deeper.append(child.path)
+    for folder in deeper:
+        yield from _under(folder)
+
+
+def _children(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        found = [it for it in os.scandir(folder) if it.is_dir() and not it.name.startswith(DRAFT)]
+    except OSError:
+        return []
+    return sorted(found, key=attrgetter("name"))
+
+
+def _is_run(folder: str) -> bool:
+    return os.path.isfile(f"{folder}/{TRACE}")
