@@ -20,6 +20,9 @@ from reheard.cli.commands import (
     record,
     replay,
     report,
+    rerun,
+    serve,
+    tasks,
 )
 from reheard.cli.views import notices
 
@@ -72,15 +75,15 @@ def main() -> None:
 for command in (
     demo.demo,
     record.record,
-    record.serve,
+    serve.serve,
     import_.import_,
     cost.runs,
     cost.analyze,
     audit.audit,
     replay.replay,
-    record.rerun,
+    rerun.rerun,
     grid.grid,
-    grid.tasks,
+    tasks.tasks,
     cost.cost,
     report.report,
     report.export,

@@ -22,14 +22,17 @@ from reheard.replay.rescore.evidence import Trial, Writes, inconclusive, judge, 
 from reheard.replay.rescore.execute import SetupOverrides
 from reheard.replay.stall import is_stall
 from reheard.replay.turns import Turn, main_thread, turns_of
+from reheard.sandbox.dummies import DUMMY, USUAL_KEYS, with_dummies
 from reheard.sandbox.grading.grade import grade
-from reheard.sandbox.run_setup import DUMMY, USUAL_KEYS, Grader, RunSetup, with_dummies
+from reheard.sandbox.grading.grader import Grader
+from reheard.sandbox.run_setup import RunSetup
 from reheard.sandbox.snapshots import snapshot
 from reheard.sandbox.snapshots.git_store import GitStore, changed
 from reheard.sandbox.workspace import Workspace
 from reheard.traces.redaction.redactor import MARKER, Redactor
 from reheard.traces.schema.call import CallReply
-from reheard.traces.schema.summary import Grade, Outcome, Result
+from reheard.traces.schema.grade import Grade, Result
+from reheard.traces.schema.outcome import Outcome
 from reheard.traces.store.find import home
 from reheard.traces.store.run import Run
 

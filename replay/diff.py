@@ -13,7 +13,7 @@ from reheard.replay.parsers.base import Builtin, Nothing, Parsed, Parser
 from reheard.replay.stall import is_stall
 from reheard.replay.turns import Turn, main_thread, turns_of
 from reheard.traces.schema.call import CallReply
-from reheard.traces.schema.summary import Outcome
+from reheard.traces.schema.outcome import Outcome
 from reheard.traces.store.run import Run
 
 type Change = Literal["lost", "changed", "recovered"]

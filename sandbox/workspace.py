@@ -15,11 +15,12 @@ from tempfile import TemporaryDirectory
 
 from reheard.common.errors import SandboxError
 from reheard.common.text import one_line
+from reheard.sandbox.dummies import DUMMY
 from reheard.sandbox.isolation import backends as isolation
 from reheard.sandbox.isolation import mounts as lending
 from reheard.sandbox.isolation.backends import Layout
 from reheard.sandbox.isolation.process import Finished, run_limited
-from reheard.sandbox.run_setup import DUMMY, RunSetup
+from reheard.sandbox.run_setup import RunSetup
 from reheard.sandbox.snapshots.git_store import Files, GitIndex, GitStore
 from reheard.sandbox.snapshots.snapshot import present, restore
 from reheard.traces.store.find import home, private_folder
@@ -108,6 +109,7 @@ class Sandbox:
         }
         if self.isolation.has_own_programs:
             had = {k: v for k, v in had.items() if v.startswith(DUMMY) or "/" not in v}
+        had |= self.scene.task_variables
         own_home = Path(had.get("HOME") or Path.home())
         return had | {
             "HOME": str(

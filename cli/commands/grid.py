@@ -1,4 +1,4 @@
-"""`grid` and `tasks`."""
+"""`grid`."""
 
 from pathlib import Path
 
@@ -52,18 +52,3 @@ def grid(
         played = {one.cell: one for one in playing}
     print_grid([played[cell] for cell in cells], format)
     notices.notice(f"the runs are in {board.folder}")
-
-
-@click.command()
-@click.argument("instances", type=_FILE, metavar="INSTANCES.jsonl")
-@click.option("--out", type=_FOLDER, default="tasks", show_default=True, metavar="DIR")
-def tasks(instances: Path, out: Path) -> None:
-    """Turn SWE-bench instances into tasks.
-
-    \b
-      reheard tasks swe-bench-lite.jsonl --out tasks/
-    """
-    from reheard.common.text import counted
-    from reheard.sandbox.tasks.swebench import write_tasks
-
-    click.echo(f"Wrote {counted(write_tasks(instances, out), 'task')} into {out}.")

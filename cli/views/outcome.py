@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from reheard.common.text import one_line
-from reheard.traces.schema.summary import Outcome
+from reheard.traces.schema.outcome import Outcome
 from reheard.traces.store.run import Run
 
 _MEANINGS = {

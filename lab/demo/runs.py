@@ -14,7 +14,7 @@ from reheard.lab.demo import stories
 from reheard.lab.demo.model import scripted_model
 from reheard.lab.record.run import Job, record
 from reheard.lab.record.session import Settings
-from reheard.sandbox.run_setup import setup_for
+from reheard.sandbox.prepare import setup_for
 from reheard.sandbox.tasks.task import load_task
 from reheard.sandbox.workspace import Sandbox
 from reheard.traces.store.find import new_run_id, private_folder

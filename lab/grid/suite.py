@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from reheard.common.errors import InputError
 from reheard.common.jsonutil import as_object, dumps
-from reheard.sandbox.run_setup import digest_of
+from reheard.sandbox.prepare import digest_of
 from reheard.sandbox.tasks.task import Task, check_keys, load_task, read_toml
 from reheard.traces.redaction.patterns import is_secret_name
 from reheard.traces.redaction.redactor import Redactor

@@ -1,14 +1,12 @@
-"""`record` and `serve`: a tool behind the proxy, and a proxy that waits for tools."""
+"""`record`: a tool behind the proxy."""
 
 import logging
 import os
 import re
 import shutil
-import signal
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from threading import Event
 
 from msgspec import structs
 
@@ -17,13 +15,14 @@ from reheard.lab.record.process import RUN_VARIABLE, run_tool, with_proxy_env
 from reheard.lab.record.sandboxed import keys_for, run_sandboxed, stage_for
 from reheard.lab.record.session import Recorded, Recording, Settings
 from reheard.proxy.bridge.rewrite import BridgeSettings
-from reheard.proxy.routing.tool_env import base_urls
+from reheard.sandbox.dummies import DUMMY, USUAL_KEYS, with_dummies
 from reheard.sandbox.grading.grade import grade, grade_in_place
-from reheard.sandbox.run_setup import DUMMY, USUAL_KEYS, Grader, RunSetup, setup_for, with_dummies
+from reheard.sandbox.grading.grader import Grader
+from reheard.sandbox.prepare import setup_for
+from reheard.sandbox.run_setup import RunSetup
 from reheard.sandbox.snapshots import snapshot
 from reheard.sandbox.snapshots.git_store import GitStore
 from reheard.sandbox.tasks.task import Task
-from reheard.traces.schema.call import Call
 from reheard.traces.store.find import home
 
 log = logging.getLogger(__name__)
@@ -151,27 +150,6 @@ def _on_a_copy(job: Job, recording: Recording, scene: RunSetup) -> None:
         recording.keep(structs.replace(scene, end=copy.tree()), start)
         if scene.grader:
             recording.note_grade(grade(copy, scene.grader))
-
-
-def serve(
-    settings: Settings,
-    on_ready: Callable[[str, Mapping[str, str]], None],
-    on_call: Callable[[Call], None],
-) -> Recorded:
-    """Record until interrupted. `on_ready` gets the address, and the variables for a tool."""
-    stop = Event()
-    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-            signal.signal(number, lambda number, frame: stop.set())
-    recording = Recording(settings, os.environ, [Path.cwd()])
-    with recording.running(on_call):
-        proxy = recording.proxy
-        proxy.router.names_runs = True
-        variables = proxy.variables(os.environ)
-        on_ready(proxy.router.address, base_urls(proxy.router) if settings.upstream else variables)
-        stop.wait()
-        recording.facts["ended"] = "finished"
-    return recording.recorded()
 
 
 def tool_name(command: Sequence[str]) -> str:

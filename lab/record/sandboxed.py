@@ -14,10 +14,11 @@ from reheard.lab.record.process import RUN_VARIABLE, Exit, run_tool, with_proxy_
 from reheard.lab.record.session import Recording
 from reheard.proxy.bridge.keys import Keys
 from reheard.proxy.mitm.certificates import BUNDLE_VARIABLES
+from reheard.sandbox.dummies import DUMMY
 from reheard.sandbox.isolation import mounts as lending
 from reheard.sandbox.isolation.backends import Layout
 from reheard.sandbox.isolation.netns import listen_inside
-from reheard.sandbox.run_setup import DUMMY, RunSetup
+from reheard.sandbox.run_setup import RunSetup
 from reheard.sandbox.workspace import Sandbox, Workspace
 
 _READY = ".reheard-ready"

@@ -21,13 +21,15 @@ from reheard.proxy.recorder import Recorder
 from reheard.proxy.routing.router import Router
 from reheard.proxy.server import Proxy
 from reheard.proxy.state import ProxyState
-from reheard.sandbox.run_setup import DUMMY, RunSetup
+from reheard.sandbox.dummies import DUMMY
+from reheard.sandbox.run_setup import RunSetup
 from reheard.sandbox.snapshots.git_store import GitStore
 from reheard.traces.ingest.redact_late import scrub_again
 from reheard.traces.ingest.writer import RunWriter, check_unused
 from reheard.traces.redaction.redactor import Redactor
 from reheard.traces.schema.call import Call
-from reheard.traces.schema.summary import Grade, Summary
+from reheard.traces.schema.grade import Grade
+from reheard.traces.schema.summary import Summary
 from reheard.traces.store.find import list_in_store, new_run_id, private_folder
 from reheard.traces.store.run import FINAL_DIFF, Run
 

@@ -8,7 +8,9 @@ would have passed. A false flip is the worst thing that reheard could report.
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from reheard.traces.schema.summary import Evidence, Grade, Outcome, Result, Summary
+from reheard.traces.schema.grade import Grade, Result
+from reheard.traces.schema.outcome import Evidence, Outcome
+from reheard.traces.schema.summary import Summary
 
 
 @dataclass

@@ -16,12 +16,15 @@ from reheard.replay.diff import Replayed, Step
 from reheard.replay.rescore.commands import ACTION_SECONDS, Executor
 from reheard.replay.rescore.evidence import Trial, Writes, inconclusive, judge, limit_reached
 from reheard.sandbox.grading.grade import grade
-from reheard.sandbox.run_setup import Grader, RunSetup, graded_by, load_setup, setup_for
+from reheard.sandbox.grading.grader import Grader
+from reheard.sandbox.prepare import graded_by, setup_for
+from reheard.sandbox.run_setup import RunSetup, load_setup
 from reheard.sandbox.snapshots.git_store import Files, changed
 from reheard.sandbox.tasks.task import Task
 from reheard.sandbox.workspace import Sandbox, Workspace
 from reheard.traces.redaction.redactor import MARKER
-from reheard.traces.schema.summary import Outcome, Result
+from reheard.traces.schema.grade import Result
+from reheard.traces.schema.outcome import Outcome
 from reheard.traces.store.run import Run
 
 

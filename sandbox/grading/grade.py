@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from reheard.sandbox.grading.grader import Grader
 from reheard.sandbox.grading.junit import Results
 from reheard.sandbox.isolation.process import Finished, run_limited
-from reheard.sandbox.run_setup import Grader
 from reheard.sandbox.workspace import Workspace
-from reheard.traces.schema.summary import Grade
+from reheard.traces.schema.grade import Grade
 
 GRADER_SECONDS = 1800
 

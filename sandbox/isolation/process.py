@@ -26,6 +26,7 @@ class Finished:
     """Standard output and error as they came, with the middle of a long one left out."""
     limit: str | None = None
     """The limit that ended it, in words."""
+    tried_network: bool = False
 
     @property
     def last_line(self) -> str:

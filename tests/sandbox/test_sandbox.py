@@ -15,8 +15,9 @@ from support import eventually, needs, refusal, reheard, reheard_json, write
 
 from reheard.lab.demo import stories
 from reheard.sandbox.grading.grade import grade
+from reheard.sandbox.grading.grader import Grader
 from reheard.sandbox.grading.junit import Results
-from reheard.sandbox.run_setup import Grader, setup_for
+from reheard.sandbox.prepare import setup_for
 from reheard.sandbox.tasks.task import load_task
 from reheard.sandbox.workspace import Sandbox
 from reheard.traces import ReheardError, Run

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 from support import commit_all, git, reheard, write
 
-from reheard.sandbox.run_setup import load_setup, setup_for
+from reheard.sandbox.prepare import setup_for
+from reheard.sandbox.run_setup import load_setup
 from reheard.sandbox.snapshots import snapshot
 from reheard.sandbox.snapshots.git_store import GitStore
 from reheard.sandbox.tasks.task import load_task

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from reheard.common.jsonutil import as_object, loads_or_none
 from reheard.common.limits import MAX_SETTINGS_BYTES
-from reheard.traces.schema.summary import Result
+from reheard.traces.schema.grade import Result
 
 log = logging.getLogger(__name__)
 

@@ -8,44 +8,13 @@ from typing import Literal
 from msgspec import Struct, structs
 
 from reheard.traces.schema.call import FORMAT_VERSION, CallStats, Source
+from reheard.traces.schema.grade import Grade, Result
+from reheard.traces.schema.outcome import Outcome
 
 type Ended = Literal["finished", "step limit", "timeout", "crash"]
-type Result = Literal["pass", "fail"]
-type Evidence = Literal["inconclusive", "unchanged", "exact", "open-loop"]
 
 STEP_LIMIT_EXIT_CODE = 75
 """A tool that exits with this is taken to have run out of steps, as `reheard agent` does."""
-
-
-class Grade(Struct, frozen=True, kw_only=True):
-    result: Result | None
-    """None: the grader could not run, and `error` says why."""
-    error: str | None = None
-    passed: int | None = None
-    """None, like `total`, unless the task names its tests."""
-    total: int | None = None
-
-    def __str__(self) -> str:
-        if self.result is None:
-            return f"not graded: {self.error}"
-        tests = "" if self.total is None else f" ({self.passed} of {self.total} tests)"
-        return self.result.upper() + tests
-
-
-class Outcome(Struct, frozen=True, kw_only=True):
-    """What a change does to a run's grade, and how far that can be trusted."""
-
-    before: Result | None
-    after: Result | None
-    """None where the evidence is inconclusive."""
-    evidence: Evidence
-    reason: str | None = None
-    passing_rounds: tuple[int, ...] = ()
-    """Wasted rounds whose action alone, on the workspace of that moment, makes the grader pass."""
-
-    @property
-    def is_flip(self) -> bool:
-        return self.before is not None and self.after not in (None, self.before)
 
 
 class Summary(Struct, frozen=True, kw_only=True):

@@ -1,0 +1,39 @@
+"""`serve`."""
+
+from typing import Any
+
+import click
+
+from reheard.cli.recording_options import bridge_options, proxy_options, settings_from
+
+
+@click.command()
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8484,
+    metavar="N",
+    help="0 takes any free one.  [default: 8484]",
+)
+@click.option(
+    "--listen", default="127.0.0.1", metavar="ADDRESS", help="Beyond loopback it needs a token."
+)
+@click.option(
+    "--token-env", metavar="VAR", help="Tools must give this variable's value as their key."
+)
+@proxy_options
+@bridge_options
+def serve(**given: Any) -> None:
+    """Record whatever is sent to a standing proxy, until Ctrl-C.
+
+    It listens on loopback, and prints the variables that point a tool at it. Calls under
+    /run/NAME/ are kept as a run of their own.
+
+    \b
+      reheard serve --upstream https://api.openai.com
+      reheard serve --upstream http://localhost:8000/v1 --wire chat --model qwen
+    """
+    from reheard.cli.views.record import say_call, say_outcome, say_ready
+    from reheard.lab.record import serve as lab
+
+    say_outcome(lab.serve(settings_from(given), say_ready, say_call))

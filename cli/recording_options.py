@@ -1,0 +1,117 @@
+"""The options that `record`, `rerun` and `serve` share."""
+
+import json
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from reheard.cli import options
+
+if TYPE_CHECKING:
+    from reheard.lab.record.session import Settings
+
+proxy_options = options.together(
+    click.option(
+        "--out",
+        type=click.Path(path_type=Path),
+        metavar="DIR",
+        help="The run's folder.  [default: a new one in the store]",
+    ),
+    click.option(
+        "--upstream",
+        metavar="URL",
+        help="Send every model call here: an origin, or a base URL as the provider's SDK takes it.",
+    ),
+    click.option("--host", "hosts", multiple=True, metavar="HOST", help="Record this host too."),
+    click.option("--tool", metavar="NAME", help="The tool's name in tables."),
+    click.option(
+        "--label",
+        "labels",
+        multiple=True,
+        callback=options.pairs,
+        metavar="KEY=VALUE",
+        help="A label for `cost --by KEY`.",
+    ),
+)
+
+
+def _headers(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    found = [re.fullmatch(r"([\w-]+)\s*[:=]\s*([ -~]*)", value) for value in values]
+    if not all(found):
+        raise click.BadParameter("write it as 'Name: value'")
+    return {header[1]: header[2] for header in found if header}
+
+
+def _fields(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, Any]:
+    try:
+        return {name: json.loads(text) for name, text in options.pairs(ctx, param, values).items()}
+    except ValueError as error:
+        raise click.BadParameter(
+            """the value must be JSON, as in store=false or user='"me"'"""
+        ) from error
+
+
+bridge_options = options.together(
+    click.option(
+        "--wire",
+        type=click.Choice(["chat", "responses"]),
+        help="Translate every call into the upstream's wire.",
+    ),
+    click.option("--model", metavar="NAME", help="Pin every call to this model."),
+    click.option("--effort", metavar="LEVEL", help="Pin its reasoning effort."),
+    click.option("--key-env", metavar="VAR", help="Keep this variable's key in the proxy."),
+    click.option(
+        "--key-command", metavar="COMMAND", help="Or get it from this, and again on a 401."
+    ),
+    click.option(
+        "--header",
+        "headers",
+        multiple=True,
+        callback=_headers,
+        metavar="'NAME: VALUE'",
+        help="Add it upstream.",
+    ),
+    click.option(
+        "--set",
+        "fields",
+        multiple=True,
+        callback=_fields,
+        metavar="FIELD=JSON",
+        help="Set a field; null removes it.",
+    ),
+    click.option("--serial", is_flag=True, help="One call at a time, across processes."),
+    click.option("--flat-rate", is_flag=True, help="Dollars are list-price equivalents."),
+    options.budget,
+    click.option("--grid-folder", type=click.Path(path_type=Path), hidden=True),
+)
+
+
+def settings_from(given: dict[str, Any]) -> "Settings":
+    from reheard.lab.record.budget import Budget
+    from reheard.lab.record.session import BridgeSettings, Settings
+
+    budget = given["budget"] and Budget.parse(given["budget"], given["grid_folder"])
+    bridge = options.build(BridgeSettings, given)
+    # A grid's cells are found through its folder.
+    listed = given["grid_folder"] is None
+    return options.build(Settings, given | {"bridge": bridge, "budget": budget, "listed": listed})
+
+
+tool_options = options.together(
+    click.option(
+        "--timeout",
+        callback=options.duration,
+        metavar="TIME",
+        help="End the tool and all it started after this long, such as 14m.",
+    ),
+    click.option(
+        "--env",
+        "variables",
+        multiple=True,
+        callback=options.pairs,
+        metavar="NAME=VALUE",
+        help="Set a variable for the tool.",
+    ),
+)

@@ -1,0 +1,15 @@
+"""What decides a run's grade. It is stored with the run's setup."""
+
+from msgspec import Struct
+
+
+class Grader(Struct, frozen=True, kw_only=True):
+    command: str
+    hidden: str | None = None
+    """The tree of the files that are laid over the workspace."""
+    removed: tuple[str, ...] = ()
+    tests: tuple[str, ...] = ()
+    """If any are named, these decide and the exit code does not."""
+    seconds: float | None = None
+    solution: str | None = None
+    """The blob of a patch that is known to pass."""
