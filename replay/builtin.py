@@ -13,6 +13,7 @@ from reheard.common.jsonutil import as_object, loads_or_none
 from reheard.replay.actions import Action, ToolUse
 from reheard.replay.dialects import Dialect, Found, dialects, dialects_of
 from reheard.replay.dialects.base import ANNOUNCES, lead_in, line_before
+from reheard.replay.dialects.edit_blocks import SEARCH_REPLACE
 from reheard.replay.dialects.fence import COMMONMARK, FENCE
 from reheard.replay.dialects.values import typed
 from reheard.traces.schema.messages import Tool
@@ -75,7 +76,7 @@ def read(
             reading = readings.setdefault(dialect.name, Reading(dialect=dialect.name))
             reading.actions += (_with_types(action, tools) for action in actions)
             reading.flaw = reading.flaw or found.flaw
-    order = (*(dialect.name for dialect in own), FENCE.name, *readings)
+    order = (SEARCH_REPLACE.name, *(dialect.name for dialect in own), FENCE.name, *readings)
     reading = next((readings[name] for name in order if name in readings), Reading())
     if reading.dialect == FENCE.name and all(isinstance(a, ToolUse) for a in reading.actions):
         reading.dialect = "bare-json"  # the fence only wraps it

@@ -5,7 +5,7 @@ import logging
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
 
-from reheard.replay.dialects import code_tags, fence, json_calls, pythonic, tagged
+from reheard.replay.dialects import code_tags, edit_blocks, fence, json_calls, pythonic, tagged
 from reheard.replay.dialects.base import Dialect, Found, Untyped
 
 __all__ = ["Dialect", "Found", "Untyped", "dialects", "dialects_of", "hint_for"]
@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 
 # Where two claim a model, the more particular comes first.
 _BUILT_IN = (
+    edit_blocks.SEARCH_REPLACE,
     fence.FENCE,
     tagged.HASH_TAGGED,
     tagged.QWEN_CODER,

@@ -47,7 +47,7 @@ class _Kind(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class _SocketProtocol:
+class _FenceLine:
     """A line that holds a run of the block's fence character."""
 
     kind: _Kind
@@ -143,8 +143,8 @@ def _chain(
 
 def _find_close(
     text: str, start: int, fence: str, margin: int, *, repair: bool
-) -> _SocketProtocol | None:
-    glued: _SocketProtocol | None = None
+) -> _FenceLine | None:
+    glued: _FenceLine | None = None
     checked = start
     for line in _fence_lines(text, start, fence, margin):
         if not repair:
@@ -171,7 +171,7 @@ def _runs(character: str, least: int) -> re.Pattern[str]:
     return re.compile(f"{character * 3}{character}{{{least - 3},}}")
 
 
-def _fence_lines(text: str, position: int, fence: str, margin: int) -> Iterator[_SocketProtocol]:
+def _fence_lines(text: str, position: int, fence: str, margin: int) -> Iterator[_FenceLine]:
     runs = _runs(fence[0], 3)
     while run := runs.search(text, position):
         start = text.rfind("\n", max(position - 1, 0), run.start()) + 1
@@ -179,7 +179,7 @@ def _fence_lines(text: str, position: int, fence: str, margin: int) -> Iterator[
         if len(run[0]) >= len(fence):
             before, after = text[start : run.start()], text[run.end() : position].rstrip()
             kind = _classify(before, run[0].removeprefix(fence), after, fence[0], margin)
-            yield _SocketProtocol(kind, start, run.start(), position)
+            yield _FenceLine(kind, start, run.start(), position)
 
 
 def _classify(before: str, surplus: str, after: str, character: str, margin: int) -> _Kind:
@@ -200,7 +200,7 @@ def _classify(before: str, surplus: str, after: str, character: str, margin: int
     return _Kind.CLOSE_AND_OPENER if len(surplus) >= 3 else _Kind.OPENER
 
 
-def _skip_literals(text: str, position: int, line: _SocketProtocol, fence: str) -> int:
+def _skip_literals(text: str, position: int, line: _FenceLine, fence: str) -> int:
     """Follow here-documents and long strings from `position`. The result is past `line` if one of
     them holds it, as when the code writes a Markdown file."""
     if line.kind is _Kind.CLOSE and text.find(fence, line.end) < 0:
@@ -214,9 +214,7 @@ def _skip_literals(text: str, position: int, line: _SocketProtocol, fence: str) 
     return line.fence
 
 
-def _end_beyond(
-    text: str, ending: re.Pattern[str], first: _SocketProtocol, fence: str
-) -> int | None:
+def _end_beyond(text: str, ending: re.Pattern[str], first: _FenceLine, fence: str) -> int | None:
     """Where a literal that is open at `first` ends, if the fences up to there pair off."""
     lines = _fence_lines(text, first.start, fence, margin=0)
     position, opened_by = first.fence, None

@@ -10,7 +10,7 @@ from support import conversation, reheard_json, write
 
 from reheard.replay import Code, ToolUse, is_stall, parse
 from reheard.replay.builtin import parse_commonmark
-from reheard.replay.dialects import dialects, hint_for
+from reheard.replay.dialects import hint_for
 from reheard.traces import Tool
 
 
@@ -148,7 +148,7 @@ SAMPLES = {
 }
 
 
-@pytest.mark.parametrize("name", [dialect.name for dialect in dialects()])
+@pytest.mark.parametrize("name", SAMPLES)
 def test_each_dialect_is_read_but_not_in_reasoning_or_in_an_example(name):
     text = SAMPLES[name]
     (action,) = parse(text)
@@ -186,6 +186,13 @@ def test_nothing_is_invented(text):
 def test_a_fence_inside_a_call_is_an_argument():
     text = "<function=write>\n<parameter=content>\n```sh\nls </parameter> x\n```\n</parameter>\n</function>"
     assert parse(text) == [ToolUse("write", {"content": "```sh\nls </parameter> x\n```"})]
+
+
+def test_a_search_replace_block_is_an_edit():
+    text = "a.py\n```python\n<<<<<<< SEARCH\n```\n=======\n\n  b\n>>>>>>> REPLACE\n```"
+    assert parse(text) == [
+        ToolUse("edit", {"path": "a.py", "search": "```\n", "replace": "\n  b\n"})
+    ]
 
 
 def test_the_models_own_dialect_comes_first_and_then_fences():

@@ -1,0 +1,60 @@
+"""aider's SEARCH/REPLACE blocks. Each is the tool call `edit`, with its texts as written."""
+
+import re
+
+from reheard.replay.actions import ToolUse
+from reheard.replay.dialects.base import Dialect, Found
+
+EDIT = "edit"
+
+# aider turns to tags for a fence when the files themselves hold backticks.
+_FENCE = r"(?:`{3,}+|</?(?:source|code|pre|codeblock|sourcecode)>)"
+_HEAD = r"[ \t]*+<{5,9} SEARCH>?[ \t\r]*+\n"
+_DIVIDER = re.compile(r"(?m)^[ \t]*+={5,9}[ \t\r]*+(?:\n|\Z)")
+_END = re.compile(r"(?m)^[ \t]*+(?:>{5,9} REPLACE|={5,9})[ \t\r]*+(?:\n|\Z)")
+_NEXT_HEAD = re.compile(rf"\s*?(?:[^\s`<]++[ \t\r]*+\n)?(?P<head>{_HEAD})")
+_CLOSING_FENCE = re.compile(rf"\s*+{_FENCE}(?=[ \t\r]*+(?:\n|\Z))")
+_IS_FENCE = re.compile(rf"\s*+{_FENCE}")
+
+
+def _read(text: str, marker: re.Match[str]) -> Found:
+    """Read every block up to the closing fence."""
+    edits = []
+    path = ""
+    head: re.Match[str] | None = marker
+    position = marker.end()
+    while head:
+        divider = _DIVIDER.search(text, head.end())
+        end = divider and _END.search(text, divider.end())
+        if not (divider and end):
+            return Found(edits, len(text), flaw="edit block never closed")
+        path = _path_before(text, head.start("head")) or path
+        search, replace = text[head.end() : divider.start()], text[divider.end() : end.start()]
+        edits.append(ToolUse(EDIT, {"path": path, "search": search, "replace": replace}))
+        position = end.end()
+        head = _NEXT_HEAD.match(text, position)
+    closing = _CLOSING_FENCE.match(text, position)
+    return Found(edits, closing.end() if closing else position)
+
+
+def _path_before(text: str, head: int) -> str:
+    """Find the file's name, on the last line before `head` that is no bare fence, if it has one."""
+    lines = text[max(head - 1000, 0) : head].split("\n")[-4:-1]
+    for line in reversed(lines):
+        fence = _IS_FENCE.match(line)
+        if fence is None:
+            name = line.strip().rstrip(":").lstrip("#").strip().strip("`").strip("*")
+            return "" if name == "..." or _END.match(name) else name
+        if re.search("[./]", tag := line[fence.end() :].strip()):
+            return tag
+    return ""
+
+
+SEARCH_REPLACE = Dialect(
+    name="search-replace",
+    marker=re.compile(
+        rf"(?m)^(?:[ \t]*+{_FENCE}[^\n]*+\n(?:[^\s`]++[ \t\r]*+\n)?)?(?P<head>{_HEAD})"
+    ),
+    read=_read,
+    hint="To edit a file, write its path and then a SEARCH/REPLACE block.",
+)
