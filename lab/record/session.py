@@ -3,16 +3,17 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from dotenv import dotenv_values
-from msgspec import structs
+from msgspec import Struct, json, structs
 
 from reheard.common.errors import InputError, ReheardError
+from reheard.common.jsonutil import encode
 from reheard.lab.record.budget import Budget
 from reheard.proxy.bridge.keys import Keys
 from reheard.proxy.bridge.rewrite import Bridge, BridgeSettings
@@ -27,9 +28,10 @@ from reheard.sandbox.snapshots.git_store import GitStore
 from reheard.traces.ingest.redact_late import scrub_again
 from reheard.traces.ingest.writer import RunWriter, check_unused
 from reheard.traces.redaction.redactor import Redactor
-from reheard.traces.schema.call import Call
+from reheard.traces.schema.call import Call, Source
 from reheard.traces.schema.grade import Grade
-from reheard.traces.schema.summary import Summary
+from reheard.traces.schema.outcome import Outcome
+from reheard.traces.schema.summary import Ended, Summary
 from reheard.traces.store.find import list_in_store, new_run_id, private_folder
 from reheard.traces.store.run import FINAL_DIFF, Run
 
@@ -63,6 +65,21 @@ class Recorded:
     """Model hosts for which the tool refused our certificate."""
 
 
+@dataclass(slots=True, kw_only=True)
+class RunDetails:
+    """What the caller knows of a run, for its summary. It is redacted when it is written."""
+
+    source: Source = "live"
+    command: Sequence[str] = ()
+    workspace: str | None = None
+    task: str | None = None
+    rerun_of: str | None = None
+    ended: Ended = "crash"
+    exit_code: int | None = None
+    grade: Grade | None = None
+    outcome: Outcome | None = None
+
+
 class Recording:
     """No folder is made until the proxy listens, so bad settings leave nothing behind."""
 
@@ -94,8 +111,9 @@ class Recording:
         self.proxy = Proxy(self._shared, environment, settings.port, settings.listen)
         self._writers: dict[str | None, RunWriter] = {}
         self._kept: tuple[RunSetup, str | None, int] | None = None
-        self.facts: dict[str, Any] = {"ended": "crash"}
-        """Fields for the summary, as they stand when the recording starts and when it ends."""
+        self.details = RunDetails()
+        """Written as they stand when the recording starts, and again when it ends."""
+        self.facts: dict[str, Any] = {}
 
     def seal(self, keys: Keys, playback: Playback | None = None) -> None:
         """Serve model calls and nothing else."""
@@ -119,7 +137,6 @@ class Recording:
 
     def _scrub_again(self) -> None:
         """Some secrets become known only when the tool sends them."""
-        self.facts["command"] = tuple(map(self.redactor.scrub_text, self.facts.get("command", ())))
         if self._kept and self._kept[2] < self.redactor.knowledge:
             self.keep(*self._kept[:2])
         for writer in self._writers.values() if self._recorder.learned_late else ():
@@ -138,7 +155,7 @@ class Recording:
                 started=datetime.now(UTC),
             )
             folder = self.folder.absolute().with_name(id) if name else self.folder
-            writer = RunWriter(folder, structs.replace(summary, **self.facts | {"ended": None}))
+            writer = RunWriter(folder, structs.replace(self._described(summary), ended=None))
             self._writers[name] = writer
             if settings.out and settings.listed:
                 list_in_store(writer.run)
@@ -175,19 +192,38 @@ class Recording:
             diff.write_bytes(self.redactor.scrub(GitStore().diff(start, scene.end)))
 
     def note_grade(self, grade: Grade) -> None:
-        error = grade.error and self.redactor.scrub_text(grade.error)
-        self.facts |= {"result": grade.result, "grade": structs.replace(grade, error=error)}
+        self.details.grade = grade
+
+    def _described(self, summary: Summary) -> Summary:
+        """Returns the summary with the run's details in it, redacted."""
+        details = replace(self.details, **self.facts)
+        return structs.replace(
+            summary,
+            source=details.source,
+            command=tuple(self.redactor.scrub_command(details.command)),
+            workspace=details.workspace,
+            task=details.task,
+            rerun_of=details.rerun_of,
+            ended=details.ended,
+            exit_code=details.exit_code,
+            result=details.grade and details.grade.result,
+            grade=self._scrubbed(details.grade),
+            outcome=self._scrubbed(details.outcome),
+        )
+
+    def _scrubbed[T: Struct](self, value: T | None) -> T | None:
+        return value and json.decode(self.redactor.scrub(encode(value)), type=type(value))
 
     def recorded(self) -> Recorded:
         passed_by = [host for host, _ in self._shared.passed_by.most_common()]
         distrusting = sorted(self.proxy.addon.distrusting)
-        return Recorded(
-            self._writers[None].run, self.facts.get("exit_code", 0), passed_by, distrusting
-        )
+        run = self._writers[None].run
+        return Recorded(run, run.summary.exit_code or 0, passed_by, distrusting)
 
     def _finish(self, writer: RunWriter) -> None:
         try:
-            writer.finish(finished=datetime.now(UTC), lost_calls=self._recorder.lost, **self.facts)
+            writer.run.summary = self._described(writer.run.summary)
+            writer.finish(finished=datetime.now(UTC), lost_calls=self._recorder.lost)
         except OSError as error:
             log.warning("cannot write the transcript in %s: %s", self.folder, error.strerror)
 
