@@ -3,8 +3,10 @@
 import atexit
 import errno
 import gc
+import logging
 import sys
 from io import TextIOWrapper
+from pathlib import Path
 from typing import Any
 
 import click
@@ -26,14 +28,50 @@ from reheard.cli.commands import (
 )
 from reheard.cli.views import notices
 
+log = logging.getLogger(__name__)
+
+_LITTLE_SPACE = 2**20
+
 
 def _explained(error: Exception) -> str:
     if not (isinstance(error, OSError) and error.strerror):
         return str(error)
-    advice = (
-        "free some room" if error.errno == errno.ENOSPC else "check the path and its permissions"
-    )
-    return f"{error.filename or 'a file'}: {error.strerror}; {advice}"
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"{error.strerror}: {_full_disk(error)}"
+    return f"{error.filename or 'a file'}: {error.strerror}; check the path and its permissions"
+
+
+def _full_disk(error: OSError) -> str:
+    """Says which disk is full. A failed write names no file, so the store's disk is looked at."""
+    import shutil
+
+    from reheard.traces.store.find import home
+
+    store = home()
+    if error.filename and not Path(error.filename).absolute().is_relative_to(store):
+        return f"free some space for {error.filename}"
+    if error.filename or (store.is_dir() and shutil.disk_usage(store).free < _LITTLE_SPACE):
+        return (
+            f"the store in {store} is full; free some space, as with `reheard delete RUN`, "
+            "or set REHEARD_HOME to a folder on another disk"
+        )
+    return "free some space where the output goes, or in the temporary folder"
+
+
+def _set_debug(ctx: click.Context, param: click.Parameter, is_on: bool) -> None:
+    if is_on:
+        notices.show_tracebacks()
+
+
+_debug = click.option(
+    "--debug",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    envvar=notices.DEBUG_VARIABLE,
+    callback=_set_debug,
+    help=f"Show a traceback with each fault, as {notices.DEBUG_VARIABLE}=1 does.",
+)
 
 
 class _Group(click.Group):
@@ -55,12 +93,14 @@ class _Group(click.Group):
 
             if not isinstance(error, ReheardError | OSError):
                 raise
+            log.debug("the command failed", exc_info=True)
             notices.notice(one_line(_explained(error)))
             ctx.exit(2)
 
 
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="reheard")
+@_debug
 def main() -> None:
     """Record a coding agent's model calls, replay them through a new parser, and get the bill.
 
@@ -90,4 +130,4 @@ for command in (
     delete.delete,
     agent.agent,
 ):
-    main.add_command(command)
+    main.add_command(_debug(command))

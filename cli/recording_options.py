@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -86,6 +88,61 @@ bridge_options = options.together(
     options.budget,
     click.option("--grid-folder", type=click.Path(path_type=Path), hidden=True),
 )
+
+
+def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the proxy's options, and passes them to it as one argument, `settings`."""
+
+    @proxy_options
+    @bridge_options
+    @wraps(command)
+    def with_options(
+        *,
+        out: Path | None,
+        upstream: str | None,
+        hosts: tuple[str, ...],
+        tool: str | None,
+        labels: dict[str, str],
+        wire: str | None,
+        model: str | None,
+        effort: str | None,
+        key_env: str | None,
+        key_command: str | None,
+        headers: dict[str, str],
+        fields: dict[str, object],
+        serial: bool,
+        flat_rate: bool,
+        budget: str | None,
+        grid_folder: Path | None,
+        **own_options: object,
+    ) -> None:
+        from reheard.lab.record.budget import Budget
+        from reheard.lab.record.session import BridgeSettings, Settings
+
+        bridge = BridgeSettings(
+            wire=wire,
+            model=model,
+            effort=effort,
+            key_env=key_env,
+            key_command=key_command,
+            headers=headers,
+            fields=fields,
+            serial=serial,
+            flat_rate=flat_rate,
+        )
+        settings = Settings(
+            out=out,
+            upstream=upstream,
+            hosts=hosts,
+            tool=tool,
+            labels=labels,
+            bridge=bridge,
+            budget=Budget.parse(budget, grid_folder) if budget else None,
+            listed=grid_folder is None,  # a grid's cells are found through its folder
+        )
+        command(settings=settings, **own_options)
+
+    return with_options
 
 
 def settings_from(given: dict[str, Any]) -> "Settings":

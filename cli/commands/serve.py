@@ -1,10 +1,14 @@
 """`serve`."""
 
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import click
 
-from reheard.cli.recording_options import bridge_options, proxy_options, settings_from
+from reheard.cli.recording_options import with_settings
+
+if TYPE_CHECKING:
+    from reheard.lab.record.session import Settings
 
 
 @click.command()
@@ -21,9 +25,8 @@ from reheard.cli.recording_options import bridge_options, proxy_options, setting
 @click.option(
     "--token-env", metavar="VAR", help="Tools must give this variable's value as their key."
 )
-@proxy_options
-@bridge_options
-def serve(**given: Any) -> None:
+@with_settings
+def serve(settings: "Settings", port: int, listen: str, token_env: str | None) -> None:
     """Record whatever is sent to a standing proxy, until Ctrl-C.
 
     It listens on loopback, and prints the variables that point a tool at it. Calls under
@@ -36,4 +39,6 @@ def serve(**given: Any) -> None:
     from reheard.cli.views.record import say_call, say_outcome, say_ready
     from reheard.lab.record import serve as lab
 
-    say_outcome(lab.serve(settings_from(given), say_ready, say_call))
+    bridge = replace(settings.bridge, token_env=token_env)
+    settings = replace(settings, port=port, listen=listen, bridge=bridge)
+    say_outcome(lab.serve(settings, say_ready, say_call))

@@ -1,36 +1,57 @@
 """Progress and notices. They go to stderr, so that stdout holds results alone."""
 
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, TextIO
+from typing import TextIO
 
 import click
 
+DEBUG_VARIABLE = "REHEARD_DEBUG"
+
 
 class _Notices(logging.Handler):
-    """Says each thing once."""
+    """Prints each distinct message of the log once."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.said: dict[str, None] = {}
-        self.held = False
+        self.seen: set[str] = set()
+        self.held: list[str] | None = None
+        """While a tool has the terminal, the messages that wait."""
+        self.shows_tracebacks = False
 
     def emit(self, record: logging.LogRecord) -> None:
-        if (message := record.getMessage()) not in self.said:
-            self.said[message] = None
-            if not self.held:
-                notice(message)
+        is_ours = record.name.startswith("reheard")
+        if not (is_ours or self.shows_tracebacks):
+            return
+        message = self.format(record) if self.shows_tracebacks else record.getMessage()
+        if message in self.seen:
+            return
+        self.seen.add(message)
+        if self.held is None:
+            notice(message)
+        else:
+            self.held.append(message)
 
 
 _notices = _Notices()
 
 
 def install() -> None:
-    logger = logging.getLogger("reheard")
-    logger.setLevel(logging.INFO)
-    logger.addHandler(_notices)
+    """Prints our log as notices, and keeps our libraries' logs for `--debug`."""
+    logging.getLogger().addHandler(_notices)
+    logging.getLogger("reheard").setLevel(
+        logging.DEBUG if _notices.shows_tracebacks else logging.INFO
+    )
+
+
+def show_tracebacks() -> None:
+    """Adds its traceback to each notice that has one, here and in the commands that we start."""
+    _notices.shows_tracebacks = True
+    os.environ[DEBUG_VARIABLE] = "1"
+    install()
 
 
 def notice(message: str) -> None:
@@ -49,8 +70,9 @@ def folded(text: str, stream: TextIO) -> str:
 
     def fold(line: str) -> str:
         indent = " " * (len(line) - len(line.lstrip()) + 2)
-        options: Any = {"break_long_words": False, "break_on_hyphens": False}
-        return textwrap.fill(line, width, subsequent_indent=indent, **options)
+        return textwrap.fill(
+            line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+        )
 
     width = shutil.get_terminal_size().columns
     lines = text.split("\n")
@@ -64,13 +86,13 @@ def echo(text: str) -> None:
 
 @contextmanager
 def held() -> Iterator[None]:
-    """While a tool has the terminal, notices wait."""
-    before, _notices.held = len(_notices.said), True
+    """Holds notices back while a tool has the terminal, and prints them afterwards."""
+    messages = _notices.held = []
     try:
         yield
     finally:
-        _notices.held = False
-        for message in list(_notices.said)[before:]:
+        _notices.held = None
+        for message in messages:
             notice(message)
 
 
