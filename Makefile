@@ -2,12 +2,15 @@
 UV := $(shell command -v uv || echo .tools/uv/bin/uv)
 BIN := .venv/bin
 
-.PHONY: demo test lint install tools bench fuzz
+.PHONY: demo test test-all lint install tools bench fuzz
 
 demo: install
 	$(BIN)/reheard demo
 
 test: install
+	$(BIN)/pytest --numprocesses 3 -m "not slow and not real_model" $(PYTEST_ARGS)
+
+test-all: install
 	$(BIN)/pytest --numprocesses 3 $(PYTEST_ARGS)
 
 lint: install
