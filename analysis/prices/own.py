@@ -12,7 +12,7 @@ from typing import Any
 
 from reheard.common.errors import InputError
 from reheard.common.limits import read_text
-from reheard.sandbox.tasks.task import check_keys, read_toml
+from reheard.common.toml import check_keys, read_toml
 
 RATES = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
 _KEYS = ("model", "provider", "since", *RATES)
