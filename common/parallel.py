@@ -1,54 +1,30 @@
-"""Independent pieces of work, done in other processes."""
+"""Independent pieces of work, done in other processes. Work, items and results are pickled."""
 
 import logging
 import os
-import signal
+import pickle
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
-from itertools import chain, islice
-from threading import Thread
+from functools import lru_cache, partial
+from itertools import batched, chain, islice
 from typing import Any
 
-_WORTH_A_PROCESS = 16
+import cloudpickle
+
+from reheard.common.worker import Worker
+
+_ITEMS_FOR_A_PROCESS = 16
 _LARGEST_BATCH = 32
-_inherited: Callable[[int], Any]
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@dataclass(frozen=True, slots=True)
-class Done[Result]:
-    """A result from another process, with what was logged on the way to it."""
-
-    result: Result
-    notices: list[tuple[int, str]]
-
-    def opened(self) -> Result:
-        for level, message in self.notices:
-            logging.getLogger("reheard").log(level, "%s", message)
-        return self.result
-
-
-class _Collector(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__()
-        self.notices: list[tuple[int, str]] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.notices.append((record.levelno, record.getMessage()))
-
-
-def _noting[Item, Result](work: Callable[[Item], Result], item: Item) -> Done[Result]:
-    """For a worker's process only: it takes over the log."""
-    logger, collector = logging.getLogger("reheard"), _Collector()
-    logger.handlers, logger.propagate = [collector], False
-    logger.setLevel(logging.INFO)
-    return Done(work(item), collector.notices)
+    """Returns the number of cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,66 +37,114 @@ class Workers:
     def each[Item, Result](
         self, work: Callable[[Item], Result], items: Iterable[Item]
     ) -> Iterator[Result]:
-        """The results as they come. An item is taken only when a worker is free for it, so no job
-        starts after Ctrl-C."""
-        waiting, running = iter(items), set[Future[Done[Result]]]()
+        """Yields the results as they come.
+
+        An item is taken only when a worker is free for it, so no job starts after Ctrl-C.
+        """
+        waiting, running = iter(items), set[Future[_Logged[Result]]]()
         while True:
             taken = islice(waiting, self.count - len(running))
-            running |= {self.executor.submit(_noting, work, item) for item in taken}
+            running |= {self.executor.submit(_with_log, work, item) for item in taken}
             if not running:
                 return
             ended, running = wait(running, return_when=FIRST_COMPLETED)
-            yield from (future.result().opened() for future in ended)
+            yield from (future.result().unwrap() for future in ended)
 
 
 @contextmanager
 def processes(count: int) -> Iterator[Workers]:
-    """Forked, so that they import nothing again. None may use Polars, whose threads stay here."""
-    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
-    from multiprocessing import get_context
-
-    pool = ProcessPoolExecutor(count, get_context("fork"), _start_worker)
+    """Gives up to `count` workers on this machine. On exit it waits for the jobs under way."""
+    pool = _ProcessPool(count)
     try:
         yield Workers(pool, count)
-    except BrokenProcessPool as error:
-        raise ChildProcessError("a worker was killed, perhaps for memory; run it again") from error
     finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _start_worker() -> None:
-    from multiprocessing import parent_process
-
-    def end_with_parent() -> None:
-        if parent := parent_process():
-            parent.join()
-            os._exit(1)
-
-    # Ctrl-C is for the parent. Unlike SIG_IGN, a handler is not passed on to a job's programs.
-    signal.signal(signal.SIGINT, lambda number, frame: None)
-    Thread(target=end_with_parent, daemon=True).start()
+        pool.close()
 
 
 @contextmanager
 def parallel_map[Item, Result](
     work: Callable[[Item], Result], items: Sequence[Item]
 ) -> Iterator[Iterator[Result]]:
-    """The results in order, from every core if there is enough to do. Work begins on entry."""
-    count = min(cores(), len(items) // _WORTH_A_PROCESS)
+    """Gives the results in order, from every core if there is enough to do.
+
+    The workers begin on entry, so the caller can do something else before it reads.
+    """
+    count = min(cores(), len(items) // _ITEMS_FOR_A_PROCESS)
     if count < 2:
         yield map(work, items)
         return
-    global _inherited  # by the workers, so that neither the work nor its items are pickled
-
-    def _inherited(index: int) -> Result:
-        return work(items[index])
-
-    size = min(len(items) // (4 * count), _LARGEST_BATCH)
-    batches = [range(len(items))[start : start + size] for start in range(0, len(items), size)]
+    batches = batched(items, min(len(items) // (4 * count), _LARGEST_BATCH))
+    run_batch = partial(_run_batch, cloudpickle.dumps(work))
     with processes(count) as workers:
-        done = workers.executor.map(partial(_noting, _do), batches)
-        yield chain.from_iterable(map(Done.opened, done))
+        done = workers.executor.map(partial(_with_log, run_batch), batches)
+        yield chain.from_iterable(map(_Logged.unwrap, done))
 
 
-def _do(batch: range) -> list[Any]:
-    return list(map(_inherited, batch))
+def _run_batch(pickled_work: bytes, batch: Sequence[object]) -> list[Any]:
+    return list(map(_load_once(pickled_work), batch))
+
+
+_load_once = lru_cache(1)(pickle.loads)  # so that what the work caches lasts from batch to batch
+
+
+class _ProcessPool(ThreadPoolExecutor):
+    """Each thread starts a worker process on its first job, and waits on it."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__(count)
+        self._local = threading.local()
+        self._workers: list[Worker] = []
+
+    def submit[Result](self, fn: Callable[..., Result], /, *args: Any, **kw: Any) -> Future[Result]:
+        return super().submit(self._run, partial(fn, *args, **kw))
+
+    def close(self) -> None:
+        try:
+            self.shutdown(cancel_futures=True)
+        finally:  # a second Ctrl-C does not wait
+            for worker in self._workers:
+                worker.close()
+
+    def _run[Result](self, job: Callable[[], Result]) -> Result:
+        if not hasattr(self._local, "worker"):
+            self._local.worker = Worker()
+            self._workers.append(self._local.worker)
+        worker: Worker = self._local.worker
+        return worker.run(job)
+
+
+@dataclass(frozen=True, slots=True)
+class _Logged[Result]:
+    """A result from another process, with what was logged on the way to it."""
+
+    result: Result
+    records: list[logging.LogRecord]
+
+    def unwrap(self) -> Result:
+        """Logs the records in this process, and returns the result."""
+        for record in self.records:
+            logger = logging.getLogger(record.name)
+            if logger.isEnabledFor(record.levelno):
+                logger.handle(record)
+        return self.result
+
+
+class _Collector(logging.Handler):
+    """Keeps log records in a form that can be pickled."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.records: list[logging.LogRecord] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.format(record)  # fills in `message`, and the traceback as `exc_text`
+        record.msg, record.args, record.exc_info = record.message, None, None
+        self.records.append(record)
+
+
+def _with_log[Item, Result](work: Callable[[Item], Result], item: Item) -> _Logged[Result]:
+    """Does the work and collects its log. It takes over the logger, so it is for workers only."""
+    logger, collector = logging.getLogger("reheard"), _Collector()
+    logger.handlers, logger.propagate = [collector], False
+    logger.setLevel(logging.DEBUG)
+    return _Logged(work(item), collector.records)

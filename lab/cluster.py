@@ -4,7 +4,6 @@ A job and its result travel as files in the store, which the workers share. The 
 paths, so no credential reaches it, and a job that it sends out again is not done twice.
 """
 
-import fcntl
 import os
 import pickle
 import subprocess
@@ -20,21 +19,22 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from reheard.common.errors import ClusterError, ReheardError
+from reheard.common.files import lock, write_atomic
 from reheard.common.parallel import Workers
 from reheard.traces.store.find import home, private_folder
 
 if TYPE_CHECKING:
     from distributed import Client
 
-_PATIENCE_SECONDS = 10
+_CONNECT_SECONDS = 10
 
 
 @contextmanager
 def cluster(address: str, jobs: int | None) -> Iterator[Workers]:
-    """With no number of `jobs`, one for each thread of the workers."""
+    """Connects to a Dask scheduler. `jobs` run at a time, by default one a worker's thread."""
     with (
         TemporaryDirectory(dir=private_folder("jobs"), ignore_cleanup_errors=True) as folder,
-        _connected(address) as client,
+        _connect(address) as client,
     ):
         _check_workers(client, Path(folder))
         jobs = jobs or sum(client.nthreads().values())
@@ -45,21 +45,22 @@ def cluster(address: str, jobs: int | None) -> Iterator[Workers]:
             executor.shutdown(wait=False, cancel_futures=True)
 
 
-def _connected(address: str) -> "Client":
+def _connect(address: str) -> "Client":
     try:
         from distributed import Client
     except ImportError as error:
         raise ClusterError("--cluster needs Dask; install reheard[cluster]") from error
     try:
-        return Client(address, timeout=_PATIENCE_SECONDS, set_as_default=False)
+        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         advice = "give the address that `dask scheduler` prints, as tcp://HOST:PORT"
         raise ClusterError(f"no Dask scheduler answers at {address}; {advice}") from error
 
 
 def _check_workers(client: "Client", folder: Path) -> None:
+    """Raises ClusterError unless every worker has our version and sees our folders."""
     try:
-        client.wait_for_workers(1, timeout=_PATIENCE_SECONDS)
+        client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
     except TimeoutError as error:
         raise ClusterError("the cluster has no worker; start one with `dask worker`") from error
     ours = version("reheard")
@@ -76,7 +77,7 @@ def _check_workers(client: "Client", folder: Path) -> None:
 
 
 class _Executor(ThreadPoolExecutor):
-    """Each thread sees one job through."""
+    """Submits jobs to Dask. Each of its threads waits for one job."""
 
     def __init__(self, client: "Client", folder: Path, jobs: int) -> None:
         super().__init__(jobs)
@@ -100,23 +101,23 @@ class _Executor(ThreadPoolExecutor):
 
 
 def _launch(job: Path, store: Path, folder: Path) -> None:
-    """On a worker. The job has a process of its own, so it outlives a worker that is killed."""
+    """Runs a job on a worker, in a process of its own that outlives a worker that is killed."""
     command = [sys.executable, "-P", "-m", __name__, str(job)]
     subprocess.run(command, cwd=folder, env=os.environ | {"REHEARD_HOME": str(store)}, check=True)
 
 
-def _do(job: Path) -> None:
+def _run_job(job: Path) -> None:
+    """Stores the job's result beside it, unless an earlier attempt has done so."""
     with job.open("r+b") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+        lock(file.fileno())
         if job.with_suffix(".result").exists():
             return
         try:
             result = pickle.load(file)()
         except (ReheardError, OSError) as error:
             result = error
-        job.with_suffix(".draft").write_bytes(pickle.dumps(result))
-        job.with_suffix(".draft").replace(job.with_suffix(".result"))
+        write_atomic(job.with_suffix(".result"), pickle.dumps(result))
 
 
 if __name__ == "__main__":
-    _do(Path(sys.argv[1]))
+    _run_job(Path(sys.argv[1]))
