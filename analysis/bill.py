@@ -9,7 +9,7 @@ from typing import Self
 
 import polars as pl
 
-from reheard.analysis.frames import TOKENS, Progress, billed_frames
+from reheard.analysis.frames import PROMPT_TOKENS, TOKENS, Progress, billed_frames, no_progress
 from reheard.analysis.prices.own import OwnPrice
 from reheard.analysis.what_if import WhatIf
 from reheard.common.errors import InputError
@@ -18,11 +18,11 @@ from reheard.traces.store.run import Run
 
 _RUN_KEYS = ("tool", "task", "run", "result")
 _CALL_KEYS = ("model", "provider", "thread", "day")
-_PROMPT = pl.sum_horizontal("input", "cache_read", "cache_write").sum()
+_MEASURES = ("runs", "calls", "graded", "passes", "weight")
 
 
 def total(column: str) -> pl.Expr:
-    """A sum that is null, not zero, when nothing is known."""
+    """Returns a sum that is null, not zero, when nothing is known."""
     return pl.when(pl.col(column).count() > 0).then(pl.col(column).sum()).alias(column)
 
 
@@ -40,6 +40,8 @@ SPEND = [
 
 @dataclass(frozen=True, slots=True)
 class Spend:
+    """The tokens and dollars of some calls. A figure is None if no call has it."""
+
     calls: int
     input: int | None
     cache_read: int | None
@@ -64,9 +66,9 @@ class Bill:
         what_if: WhatIf | None = None,
         *,
         count_reruns: bool = False,
-        progress: Progress = lambda steps, total: steps,
+        progress: Progress = no_progress,
     ) -> None:
-        """A rerun repeats another run's replies, so by default it counts in no pass rate."""
+        """Prices the calls. A rerun repeats old replies, so by default it is in no pass rate."""
         self.runs, self._what_if, self._count_reruns = runs, what_if or WhatIf(), count_reruns
         self.prices = prices
         self._facts, self.calls = billed_frames(runs, prices, self._what_if, progress)
@@ -78,73 +80,86 @@ class Bill:
         until: datetime | None = None,
         where: Mapping[str, str] = {},
     ) -> Self:
-        """Only the calls from `since` to before `until`, and those whose keys have these values."""
+        """Returns a bill of the calls from `since` to before `until` that match `where`."""
         conditions = [
-            pl.col(key).cast(pl.String).str.to_lowercase() == it.lower()
-            for key, it in where.items()
+            pl.col(key).cast(pl.String).str.to_lowercase() == value.lower()
+            for key, value in where.items()
         ]
         narrowed = copy(self)
         if conditions:
             narrowed.calls = self.keyed(list(where)).filter(conditions).select(self.calls.columns)
-        period = [pl.col("started") >= since] if since else []
-        period += [pl.col("started") < until] if until else []
+        period = []
+        if since:
+            period.append(pl.col("started") >= since)
+        if until:
+            period.append(pl.col("started") < until)
         if period:
             narrowed._undated += narrowed.calls["started"].null_count()
             narrowed.calls = narrowed.calls.filter(period)
         return narrowed
 
     def total(self) -> Spend:
+        """Returns what all the calls cost."""
         return Spend(*self.calls.select(SPEND).row(0))
 
     def of(self, calls: Iterable[tuple[int, int]]) -> Spend:
-        """What was spent on some calls, each named by its run's index and its `seq`."""
-        picked = self.calls.join(_named(calls), on=["run_index", "seq"], how="semi")
+        """Returns what some calls cost, each named by its run's index and its `seq`."""
+        picked = self.calls.join(_call_keys(calls), on=["run_index", "seq"], how="semi")
         return Spend(*picked.select(SPEND).row(0))
 
     def each_run(self) -> list[Spend]:
+        """Returns what each run cost, in the order of `runs`."""
         rows = self.calls.group_by("run_index").agg(SPEND).iter_rows()
         spends = {index: Spend(*spend) for index, *spend in rows}
         return [spends.get(index) or self.of([]) for index in range(len(self.runs))]
 
     def answered_calls(self) -> int:
+        """Counts the calls that were neither refused nor lost on the way."""
         return len(self.calls.filter(pl.col("priced_by").ne_missing("not billed")))
 
     def lacks_a_price(self) -> bool:
-        return (
-            len(self.calls.filter(pl.col("priced_by").is_null(), pl.col("input").is_not_null())) > 0
-        )
+        """Says whether any call has token counts but no price."""
+        unpriced = self.calls.filter(pl.col("priced_by").is_null(), pl.col("input").is_not_null())
+        return not unpriced.is_empty()
+
+    def is_graded(self) -> pl.Expr:
+        """Returns a filter on `keyed` for the calls of runs that count in pass rates."""
+        return pl.col("result").is_not_null() & (~pl.col("is_rerun") | self._count_reruns)
 
     def keyed(self, keys: Sequence[str]) -> pl.DataFrame:
-        """The calls, with the facts of their runs and a column for each key that is a label."""
+        """Returns the calls, with their runs' results and a column for each key."""
         labels = self._labels([key for key in keys if key not in (*_RUN_KEYS, *_CALL_KEYS)])
         wanted = dict.fromkeys(["result", "is_rerun", *(key for key in keys if key in _RUN_KEYS)])
         facts = self._facts.select(*wanted, *labels)
-        day = [pl.col("started").dt.date().alias("day")] * ("day" in keys)
-        return self.calls.with_columns(*facts[self.calls["run_index"]], *day)
+        calls = self.calls.with_columns(*facts[self.calls["run_index"]])
+        if "day" in keys:
+            calls = calls.with_columns(day=pl.col("started").dt.date())
+        return calls
 
     def by(
         self, keys: Sequence[str], wasted: Iterable[tuple[int, int]] | None = None
     ) -> pl.DataFrame:
-        """A row for each group, the dearest first. `wasted` names calls as `of` does."""
+        """Returns a row a group, the most expensive first. `wasted` names calls as `of` does."""
         keys = list(dict.fromkeys(keys))
-        counts = pl.col("result").is_not_null() & (~pl.col("is_rerun") | self._count_reruns)
+        graded = self.is_graded()
         run, cost = pl.col("run_index"), pl.col("cost_usd")
-        passes = run.filter(counts & (pl.col("result") == "pass")).n_unique()
-        is_whole = pl.col("priced_by").filter(counts).null_count() == 0
+        passes = run.filter(graded & (pl.col("result") == "pass")).n_unique()
+        is_whole = pl.col("priced_by").filter(graded).null_count() == 0
         measures = {
-            "graded": run.filter(counts).n_unique(),
+            "graded": run.filter(graded).n_unique(),
             "passes": passes,
-            "cost_per_pass": pl.when(is_whole).then(_ratio(cost.filter(counts).sum(), passes)),
-            "cache_hit_rate": _ratio(pl.col("cache_read").sum(), _PROMPT),
-            "sent_before_rate": _ratio(pl.col("sent_before").sum(), _PROMPT),
+            "cost_per_pass": pl.when(is_whole).then(_ratio(cost.filter(graded).sum(), passes)),
+            "cache_hit_rate": _ratio(pl.col("cache_read").sum(), PROMPT_TOKENS.sum()),
+            "sent_before_rate": _ratio(pl.col("sent_before").sum(), PROMPT_TOKENS.sum()),
             "first_token_ms": pl.col("first_token_ms").median(),
         }
         calls = self.keyed(keys)
         if wasted is not None:
-            marked = _named(set(wasted)).with_columns(is_wasted=True)
+            marked = _call_keys(set(wasted)).with_columns(is_wasted=True)
             calls = calls.join(marked, on=["run_index", "seq"], how="left")
-            spent = cost.filter("is_wasted").sum().round(10)
-            measures["wasted_cost_usd"] = pl.when(cost.count() > 0).then(spent)
+            spent = cost.filter("is_wasted")
+            is_known = (spent.count() > 0) | ((spent.len() == 0) & (cost.count() > 0))
+            measures["wasted_cost_usd"] = pl.when(is_known).then(spent.sum().round(10))
         return (
             calls.group_by([pl.col(key).alias(f"key:{key}") for key in keys])
             .agg(run.n_unique().alias("runs"), *SPEND, **measures)
@@ -153,7 +168,7 @@ class Bill:
         )
 
     def per_run(self, key: str) -> pl.DataFrame:
-        """Each run that counts, with its value of `key` as `arm`: that of most of its tokens."""
+        """Returns each run that counts. Its `arm` is the value of `key` for most of its tokens."""
         calls = self.keyed([key, "task"]).filter(~pl.col("is_rerun") | self._count_reruns)
         weight = pl.sum_horizontal(TOKENS).sum().over("run_index", key)
         arm = pl.col(key).cast(pl.String).sort_by("weight").last()
@@ -161,7 +176,7 @@ class Bill:
         return grouped.agg(pl.col("task", "result").first(), *SPEND, arm=arm)
 
     def by_run(self) -> pl.DataFrame:
-        """A row for each run, the oldest first, whether or not it made a call."""
+        """Returns a row for each run, the oldest first, whether or not it made a call."""
         spend = self.calls.group_by("run_index").agg(SPEND)
         return (
             self._facts.join(spend, on="run_index", how="left")
@@ -171,7 +186,7 @@ class Bill:
         )
 
     def caveats(self) -> list[str]:
-        """What the totals leave out or assume."""
+        """Returns sentences on what the totals leave out or assume."""
         unpriced, uncounted = pl.col("priced_by").is_null(), pl.col("input").is_null()
         kinds = {
             "Left out, with no usage from the provider: {calls}.": unpriced & uncounted,
@@ -216,8 +231,5 @@ class Bill:
         ]
 
 
-_MEASURES = ("runs", "calls", "graded", "passes", "weight")
-
-
-def _named(calls: Iterable[tuple[int, int]]) -> pl.DataFrame:
+def _call_keys(calls: Iterable[tuple[int, int]]) -> pl.DataFrame:
     return pl.DataFrame(list(calls), {"run_index": pl.UInt32, "seq": pl.Int64}, orient="row")

@@ -1,6 +1,6 @@
-"""Priced frames of stretches of runs, kept so that a store is read only where it has changed.
+"""Caches the priced frames of shards of runs, so that a store is read only where it has changed.
 
-A stretch's file is named by a hash of all that it was made from: the state of each run's files, the
+A shard's file is named by a hash of all that it was made from: the state of each run's files, the
 terms of pricing, and the code and data that did the work. So no file is ever out of date; it only
 ceases to be asked for.
 """
@@ -17,12 +17,12 @@ from functools import cache
 from importlib.util import find_spec
 from io import BytesIO
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 
 import msgspec
 import polars as pl
 
 from reheard.common.errors import InputError
+from reheard.common.files import write_atomic
 from reheard.traces.store.find import CACHE, home, private_folder
 from reheard.traces.store.run import SUMMARY, TRACE, Run
 
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 _USUAL_RUNS = 256
 _MOST_BYTES = 128 * 2**20
 _WORTH_KEEPING_BYTES = 2**20
-_ROOM_BYTES = 256 * 2**20
+_CACHE_BYTES = 256 * 2**20
 _MOST_FILES = 4096
 _CLOCK_TICK_SECONDS = 2  # of the coarsest file system
 
@@ -43,7 +43,7 @@ class Frames:
     notices: list[str]
 
 
-class _Kept(msgspec.Struct):
+class _Entry(msgspec.Struct):
     runs: bytes
     calls: bytes
     notices: list[str]
@@ -66,46 +66,44 @@ class Shard:
         self.folders.append(run.location)
         for name in TRACE, SUMMARY:
             with suppress(OSError):
-                it = os.stat(f"{run.location}/{name}")
+                stat = os.stat(f"{run.location}/{name}")
                 self.stamps.append(
-                    (it.st_dev, it.st_ino, it.st_size, it.st_mtime_ns, it.st_ctime_ns)
+                    (stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
                 )
-                self.size, self.changed = self.size + it.st_size, max(self.changed, it.st_ctime)
+                self.size, self.changed = self.size + stat.st_size, max(self.changed, stat.st_ctime)
 
-    def recall(self, terms: str) -> Frames | None:
+    def load(self, terms: str) -> Frames | None:
+        """Returns the cached frames, or None if there are none or their file is damaged."""
         if not self._is_worth_keeping():
             return None
         try:
             content = (file := self._file(terms)).read_bytes()
             if zlib.crc32(content[4:]).to_bytes(4) != content[:4]:
                 return None
-            kept = msgspec.msgpack.decode(content[4:], type=_Kept)
+            entry = msgspec.msgpack.decode(content[4:], type=_Entry)
         except (OSError, ValueError):
             return None
-        if kept.good_on not in (None, self.seen.date()):
+        if entry.good_on not in (None, self.seen.date()):
             return None
         with suppress(OSError):
             file.touch()
-        for notice in kept.notices:
+        for notice in entry.notices:
             log.warning("%s", notice)
-        return Frames(pl.read_ipc(kept.runs), pl.read_ipc(kept.calls), kept.notices)
+        return Frames(pl.read_ipc(entry.runs), pl.read_ipc(entry.calls), entry.notices)
 
-    def keep(self, terms: str, frames: Frames) -> None:
+    def save(self, terms: str, frames: Frames) -> None:
+        """Caches the frames, unless the runs may still change unnoticed."""
         # A file that changes twice within a tick, or whose recorder is killed, looks the same.
         is_fresh = self.changed > self.seen.timestamp() - _CLOCK_TICK_SECONDS
         if is_fresh or not self._is_worth_keeping() or (frames.runs["ended"] == "recording").any():
             return
         good_on = self.seen.date() if frames.calls["started"].has_nulls() else None
-        kept = _Kept(_packed(frames.runs), _packed(frames.calls), frames.notices, good_on)
-        content = msgspec.msgpack.encode(kept)
-        with (
-            suppress(OSError, InputError),  # a cache that cannot be written costs only time
-            NamedTemporaryFile(dir=private_folder(CACHE), delete_on_close=False) as draft,
-        ):
-            draft.write(zlib.crc32(content).to_bytes(4) + content)
-            draft.close()
-            Path(draft.name).replace(self._file(terms))
-            _make_room()
+        entry = _Entry(_packed(frames.runs), _packed(frames.calls), frames.notices, good_on)
+        content = msgspec.msgpack.encode(entry)
+        with suppress(OSError, InputError):  # a cache that cannot be written costs only time
+            private_folder(CACHE)
+            write_atomic(self._file(terms), zlib.crc32(content).to_bytes(4) + content)
+            _evict()
 
     def _is_worth_keeping(self) -> bool:
         return len(self.folders) > 1 and self.size >= _WORTH_KEEPING_BYTES
@@ -115,16 +113,16 @@ class Shard:
         return home() / CACHE / hashlib.sha256(msgspec.msgpack.encode(key)).hexdigest()[:32]
 
 
-def stretches_of(runs: Sequence[Run]) -> Iterator[Shard]:
-    """Where one ends depends on a run's name, so a run that comes or goes disturbs only its own."""
-    stretch = Shard(0)
+def shards_of(runs: Sequence[Run]) -> Iterator[Shard]:
+    """Splits runs into shards by their names, so that a new or deleted run changes only one."""
+    shard = Shard(0)
     for index, run in enumerate(runs, 1):
-        stretch.add(run)
+        shard.add(run)
         is_a_border = zlib.crc32(os.fsencode(run.location)) % _USUAL_RUNS == 0
-        if index < len(runs) and (is_a_border or stretch.size > _MOST_BYTES):
-            yield stretch
-            stretch = Shard(index)
-    yield stretch
+        if index < len(runs) and (is_a_border or shard.size > _MOST_BYTES):
+            yield shard
+            shard = Shard(index)
+    yield shard
 
 
 def _packed(frame: pl.DataFrame) -> bytes:
@@ -134,7 +132,7 @@ def _packed(frame: pl.DataFrame) -> bytes:
 
 @cache
 def _code_version() -> list[tuple[int, int]]:
-    """Changes when reheard, Polars or the price list is upgraded or edited."""
+    """Returns a value that changes when reheard, Polars or the price list does."""
     stamps = []
     ours = dict.fromkeys(("reheard.analysis", "reheard.traces", "reheard.common"), "**/*.py")
     for package, pattern in (ours | {"polars": "*.py", "genai_prices": "*.py"}).items():
@@ -145,11 +143,11 @@ def _code_version() -> list[tuple[int, int]]:
     return stamps
 
 
-def _make_room() -> None:
-    """Those that were used longest ago go first."""
+def _evict() -> None:
+    """Deletes the least recently used files until the cache is within its limits."""
     entries = sorted(os.scandir(home() / CACHE), key=lambda entry: -entry.stat().st_mtime)
     used = 0
     for number, entry in enumerate(entries):
         used += entry.stat().st_size
-        if used > _ROOM_BYTES or number >= _MOST_FILES:
+        if used > _CACHE_BYTES or number >= _MOST_FILES:
             Path(entry).unlink(missing_ok=True)

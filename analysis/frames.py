@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from reheard.analysis.cache import Frames, Shard, stretches_of
+from reheard.analysis.cache import Frames, Shard, shards_of
 from reheard.analysis.prices.own import OwnPrice
 from reheard.analysis.schema import frame_of, schema_of
 from reheard.analysis.what_if import WhatIf
@@ -15,6 +15,8 @@ from reheard.traces.schema.call import CallStats
 from reheard.traces.store.run import Run
 
 TOKENS = ["input", "cache_read", "cache_write", "output"]
+PROMPT_TOKENS = pl.sum_horizontal(TOKENS[:3], ignore_nulls=False)
+ALL_TOKENS = pl.sum_horizontal(TOKENS, ignore_nulls=False)
 
 _CALL_SCHEMA = schema_of(CallStats)
 _RUN_SCHEMA: dict[str, Any] = (
@@ -33,35 +35,39 @@ type Progress = Callable[[Iterable[Any], int], Iterable[Any]]
 """Passes on steps, given their number, and may show how far they are."""
 
 
+def no_progress(steps: Iterable[Any], total: int) -> Iterable[Any]:
+    return steps
+
+
 def runs_frame(runs: Sequence[Run]) -> pl.DataFrame:
-    """A row for each run. `run_index` is its place in `runs`, since copies share an id."""
+    """Returns a row for each run. `run_index` is its place in `runs`, since copies share an id."""
     rows = [_run_row(run) for run in runs]
     return pl.DataFrame(rows, schema=_RUN_SCHEMA, orient="row").with_row_index("run_index")
 
 
 def _run_row(run: Run) -> tuple[object, ...]:
-    it = run.summary
-    ended: str | None = "cut short" if it.cut_short else it.ended
-    if ended is None and it.source != "imported" and it.started:
+    summary = run.summary
+    ended: str | None = "cut short" if summary.cut_short else summary.ended
+    if ended is None and summary.source != "imported" and summary.started:
         ended = "recording"
     return (
-        it.id,
+        summary.id,
         run.location,
-        it.tool,
-        it.model,
-        it.task,
-        it.started,
+        summary.tool,
+        summary.model,
+        summary.task,
+        summary.started,
         ended,
-        it.result,
-        bool(it.rerun_of),
-        it.lost_calls,
+        summary.result,
+        bool(summary.rerun_of),
+        summary.lost_calls,
     )
 
 
 def calls_frame(
     runs: Sequence[Run], prices: Sequence[OwnPrice] = (), what_if: WhatIf | None = None
 ) -> pl.DataFrame:
-    """A row for each model call, with all that its line says but text, and its `cost_usd`."""
+    """Returns a row for each model call, with every field but text, and its `cost_usd`."""
     from reheard.analysis.prices.apply import with_costs  # the price list is slow to load
 
     # Polars rejects a whole file for one torn line, so it is handed only lines that were read.
@@ -72,37 +78,39 @@ def calls_frame(
         if call.is_model_call
     )
     frames = [_frame(batch) for batch in batched(calls, _BATCH)] or [_frame(())]
-    frame = (what_if or WhatIf()).applied(_beside_parents(pl.concat(frames)), runs)
+    frame = (what_if or WhatIf()).apply(_with_growth(pl.concat(frames)), runs)
     return with_costs(frame, prices).with_columns(pl.col("usage").struct.field(*TOKENS))
 
 
 def billed_frames(
     runs: Sequence[Run], prices: Sequence[OwnPrice], what_if: WhatIf, progress: Progress
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The runs, and their calls with the columns that a bill needs, from the cache where it can."""
+    """Returns the runs, and their calls with a bill's columns, from the cache where it can."""
     terms = repr((list(prices), what_if))
 
-    def load(stretch: Shard) -> list[pl.DataFrame]:
-        if (frames := stretch.recall(terms)) is None:
-            own = list(map(Run, stretch.folders))  # the caller's may hold an older summary
+    def load(shard: Shard) -> list[pl.DataFrame]:
+        if (frames := shard.load(terms)) is None:
+            own = list(map(Run, shard.folders))  # the caller's may hold an older summary
             facts, calls = runs_frame(own), calls_frame(own, prices, what_if).select(_BILLED)
             frames = Frames(facts, calls, [notice for run in own for notice in run.notices])
-            stretch.keep(terms, frames)
-        placed = pl.col("run_index") + stretch.start
+            shard.save(terms, frames)
+        placed = pl.col("run_index") + shard.start
         return [frames.runs.with_columns(placed), frames.calls.with_columns(placed)]
 
-    stretches = list(stretches_of(runs))
+    shards = list(shards_of(runs))
     pool = ThreadPoolExecutor(2)  # one decodes while the other waits for the disk or Polars
     try:
-        facts, calls = zip(*progress(pool.map(load, stretches), len(stretches)), strict=True)
+        facts, calls = zip(*progress(pool.map(load, shards), len(shards)), strict=True)
     finally:
         pool.shutdown(cancel_futures=True)
     return pl.concat(facts), pl.concat(calls)
 
 
-def _beside_parents(calls: pl.DataFrame) -> pl.DataFrame:
-    """Add `growth` since the parent, and the tokens that were `sent_before`. Where history was
-    edited, that is an upper bound."""
+def _with_growth(calls: pl.DataFrame) -> pl.DataFrame:
+    """Adds `growth` since the parent call, and the tokens that were `sent_before`.
+
+    Where history was edited, the latter is an upper bound.
+    """
     prompt = pl.sum_horizontal(pl.col("usage").struct.field(*TOKENS[:3]), ignore_nulls=False)
     parents = calls.select("run_index", parent="seq", before=prompt)
     again = pl.min_horizontal(prompt, pl.col("before").fill_null(0))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from reheard.analysis.bill import SPEND, Bill
-from reheard.analysis.frames import TOKENS
+from reheard.analysis.frames import ALL_TOKENS, TOKENS
 from reheard.analysis.prompt_breakdown import SHARES, break_down
 from reheard.replay.audit import Finding, findings_in, rounds_of
 
@@ -17,14 +17,14 @@ _FINDING_SCHEMA = pl.Schema(
 
 
 def analyze(bill: Bill) -> list[dict[str, object]]:
-    """A row for each call of the bill's one run."""
+    """Returns a row for each call of the bill's one run."""
     (run,) = bill.runs
     calls = list(run.calls())
     rounds = {round.turn.call.seq: round for round in rounds_of(calls)}
     kinds = defaultdict(list)
     for finding in findings_in(list(rounds.values())):
         kinds[finding.seq].append(finding.kind)
-    anatomies = {one.call.seq: one for one in break_down(calls)}
+    breakdowns = {one.call.seq: one for one in break_down(calls)}
     times = "first_token_ms", "duration_ms"
     columns = (
         "seq",
@@ -41,11 +41,11 @@ def analyze(bill: Bill) -> list[dict[str, object]]:
     rows = bill.calls.select(columns).to_dicts()
     for row in rows:
         round = rounds.get(row["seq"])
-        anatomy = anatomies.get(row["seq"])
+        parts = breakdowns.get(row["seq"])
         for name in SHARES:
-            row[f"estimated_{name}"] = anatomy and anatomy.tokens(anatomy.characters[name])
-        row["largest_addition"] = anatomy and anatomy.largest_addition
-        row["prefix_break"] = anatomy and anatomy.prefix_break
+            row[f"estimated_{name}"] = parts and parts.tokens(parts.characters[name])
+        row["largest_addition"] = parts and parts.largest_addition
+        row["prefix_break"] = parts and parts.prefix_break
         row["actions"] = (round.turn.native or round.reading.actions) if round else []
         row["action_error"] = round.failure if round else None
         row["findings"] = kinds[row["seq"]]
@@ -53,7 +53,7 @@ def analyze(bill: Bill) -> list[dict[str, object]]:
 
 
 def findings_frame(bill: Bill, findings: Sequence[Sequence[Finding]]) -> pl.DataFrame:
-    """`findings` holds a list for each of the bill's runs."""
+    """Joins findings to their priced calls. `findings` has a list for each of the bill's runs."""
     rows = [
         (index, one.seq, run.id, one.kind, one.dialect, one.detail)
         for index, (run, found) in enumerate(zip(bill.runs, findings, strict=True))
@@ -64,7 +64,7 @@ def findings_frame(bill: Bill, findings: Sequence[Sequence[Finding]]) -> pl.Data
 
 
 def causes(findings: pl.DataFrame) -> pl.DataFrame:
-    """Ranked by dollars, and by tokens where the model is free or has no price."""
+    """Groups findings by cause, ranked by dollars, or by tokens where there is no price."""
     keys = ["kind", "detail", "model", "dialect"]
     return (
         findings.group_by(keys)
@@ -73,6 +73,6 @@ def causes(findings: pl.DataFrame) -> pl.DataFrame:
             *SPEND,
             first_seen=pl.format("{}, round {}", "run", "round").first(),
         )
-        .with_columns(tokens=pl.sum_horizontal(TOKENS))
-        .sort(pl.col("cost_usd").fill_null(0), "tokens", "calls", *keys, descending=True)
+        .with_columns(tokens=ALL_TOKENS)
+        .sort(pl.col("cost_usd", "tokens").fill_null(0), "calls", *keys, descending=True)
     )

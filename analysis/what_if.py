@@ -13,6 +13,8 @@ _USAGE = pl.col("usage").struct
 
 @dataclass(frozen=True, kw_only=True)
 class WhatIf:
+    """Changes to make to the calls before they are priced."""
+
     as_model: str | None = None
     perfect_cache: bool = False
     keep_outputs: int | None = None
@@ -29,7 +31,8 @@ class WhatIf:
                 "by characters, which assumes the same replies and the same cache hit rate."
             )
 
-    def applied(self, calls: pl.DataFrame, runs: Sequence[Run]) -> pl.DataFrame:
+    def apply(self, calls: pl.DataFrame, runs: Sequence[Run]) -> pl.DataFrame:
+        """Returns the calls with the model and usage that they would have had."""
         if not any(self.assumptions()):
             return calls
         changes = [pl.lit(None, pl.Float64).alias("cost_usd")]  # that was for the real call

@@ -21,7 +21,7 @@ A_CALL = 0.0035
 
 @pytest.fixture
 def reads(monkeypatch):
-    """Twelve runs in short stretches that are kept at once, and a list of the runs that are read."""
+    """Twelve runs in short shards that are kept at once, and a list of the runs that are read."""
     for name, value in (
         ("_USUAL_RUNS", 4),
         ("_WORTH_KEEPING_BYTES", 0),
@@ -67,9 +67,9 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_only_the_stretch_of_a_run_that_changed_is_read_again(reads, home, change):
+def test_only_the_shard_of_a_run_that_changed_is_read_again(reads, home, change):
     before = bill().by(["run", "tool"])
-    assert len(reads) <= 2  # a stretch of one run is not kept
+    assert len(reads) <= 2  # a shard of one run is not kept
     CHANGES[change](Path("runs/05"))
     after = bill()
     assert len(reads) < 12
