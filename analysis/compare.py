@@ -8,7 +8,7 @@ from statistics import NormalDist
 import polars as pl
 
 from reheard.analysis.bill import Bill
-from reheard.analysis.frames import TOKENS
+from reheard.analysis.frames import ALL_TOKENS
 from reheard.common.errors import InputError
 from reheard.common.text import counted, dollars, tokens
 
@@ -38,6 +38,8 @@ class Difference:
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
+    """How two values of a key, such as two models, did on the same tasks."""
+
     first: str
     second: str
     tasks: int
@@ -62,16 +64,20 @@ class Comparison:
 
 def _signed_dollars(amount: float) -> str:
     size = abs(amount)
-    return "+-"[amount < 0] + (f"${size:.6f}" if 0 < size < 0.0001 else dollars(size))
+    sign = "-" if amount < 0 else "+"
+    return sign + (f"${size:.6f}" if 0 < size < 0.0001 else dollars(size))
 
 
 def compare(bill: Bill, key: str) -> list[Comparison]:
-    """Each pair of the key's values that share a task. Repeats of a task are averaged first."""
+    """Compares each pair of the key's values on the tasks that they share.
+
+    Repeats of a task are averaged first. Raises InputError if no two share a task.
+    """
     known = bill.per_run(key).drop_nulls(["arm", "task"])
     arms = known.group_by("arm", "task").agg(
         passed=(pl.col("result") == "pass").mean(),
         cost=pl.when(pl.col("unpriced_calls") == 0).then("cost_usd").mean(),
-        tokens=pl.when(pl.col("input").is_not_null()).then(pl.sum_horizontal(TOKENS)).median(),
+        tokens=ALL_TOKENS.median(),
     )
     if not (comparisons := list(_pairs(arms))):
         raise InputError(f"comparing needs runs of the same task under two values of {key}")
@@ -100,7 +106,7 @@ def _pairs(arms: pl.DataFrame) -> Iterator[Comparison]:
 
 
 def _of_rates(differences: list[float]) -> Difference:
-    """Agresti and Min's interval for paired proportions, which stays wide when all are ties."""
+    """Returns Agresti and Min's interval for paired proportions, which ties do not collapse."""
     tasks, total = len(differences), sum(differences)
     if tasks < FEWEST_TASKS:
         return Difference(tasks, total / tasks if tasks else None)
@@ -113,7 +119,7 @@ def _of_rates(differences: list[float]) -> Difference:
 
 
 def _of_amounts(differences: list[float]) -> Difference:
-    """Student's interval, with the quantile from its Cornish-Fisher series."""
+    """Returns Student's interval, with the quantile from its Cornish-Fisher series."""
     tasks = len(differences)
     mean = sum(differences) / tasks if tasks else None
     if mean is None or tasks < FEWEST_TASKS:

@@ -53,7 +53,7 @@ class _Tally:
 
 
 def break_down(calls: Sequence[Call], latest: int = 0) -> Iterator[PromptBreakdown]:
-    """All but the `latest` tool outputs of a prompt count as old."""
+    """Splits each call's prompt by source. All but the `latest` tool outputs count as old."""
     tallies: dict[int | None, _Tally] = {}
     for call, before, prompt in prompts_of(calls):
         only_grew = before is not None and not call.splices and before.tools == prompt.tools

@@ -40,7 +40,7 @@ def _dtype(info: inspect.Type) -> Any:
 
 
 def frame_of(structs: Sequence[Struct], schema: Mapping[str, Any]) -> pl.DataFrame:
-    """Built by the column, which is four times as fast as by way of JSON."""
+    """Builds a frame column by column, which is four times as fast as by way of JSON."""
     columns = {name: list(map(attrgetter(name), structs)) for name in schema}
     return pl.DataFrame({name: _column(columns[name], schema[name]) for name in schema})
 

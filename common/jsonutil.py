@@ -20,7 +20,7 @@ class TooDeepError(ValueError):
 
 
 def loads(data: bytes | str) -> Any:
-    """Parse JSON, or raise ValueError. Lone surrogates survive: two deltas may split a pair."""
+    """Parses JSON, or raises ValueError. Lone surrogates survive: two deltas may split a pair."""
     try:
         return orjson.loads(data)
     except orjson.JSONDecodeError as error:
@@ -48,7 +48,7 @@ def is_too_deep(data: bytes | str) -> bool:
 
 
 def dumps(value: Any) -> str:
-    """Compact JSON that is valid UTF-8: a lone surrogate becomes U+FFFD."""
+    """Returns compact JSON that is valid UTF-8: a lone surrogate becomes U+FFFD."""
     try:
         return orjson.dumps(value).decode()
     except orjson.JSONEncodeError:
@@ -57,7 +57,7 @@ def dumps(value: Any) -> str:
 
 
 def encode(value: Any) -> bytes:
-    """As `dumps`, for our own structs and dataclasses too."""
+    """Does as `dumps`, in bytes, for our own structs and dataclasses too."""
     try:
         return msgspec.json.encode(value)
     except UnicodeEncodeError:  # a lone surrogate
@@ -77,14 +77,14 @@ def as_text(value: Any) -> str:
 
 
 def as_json_text(value: Any) -> str:
-    """A field that should hold JSON as text, though some hosts send the value itself."""
+    """Reads a field that should hold JSON as text, though some hosts send the value itself."""
     if value is None:
         return ""
     return value if isinstance(value, str) else dumps(value)
 
 
 def as_number(value: Any) -> float | None:
-    """A count, a price or a time: finite and not negative. Protobuf writes large ones as text."""
+    """Reads a finite number that is not negative. Protobuf writes large ones as text."""
     if isinstance(value, str) and re.fullmatch(r"\d{1,12}(?:\.\d+)?", value, re.ASCII):
         return float(value)
     return float(value) if type(value) in (int, float) and 0 <= value < _LARGEST_COUNT else None

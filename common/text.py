@@ -8,12 +8,13 @@ _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&~]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def printable(text: str) -> str:
-    """Spell out the characters that a terminal would obey."""
+    """Spells out the characters that a terminal would obey."""
     text = text.replace("\r\n", "\n")
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def one_line(text: str, width: int | None = None) -> str:
+    """Returns text as one printable line, cut to `width` characters."""
     line = printable(" ".join(text[: width and width * 8].split()))
     return line if width is None or len(line) <= width else line[: width - 1] + "…"
 
@@ -23,7 +24,7 @@ def markdown_inline(text: str) -> str:
 
 
 def markdown_block(text: str) -> str:
-    """A code block whose fence is longer than any inside it."""
+    """Returns a code block whose fence is longer than any inside it."""
     fence = "`" * (max(map(len, re.findall("``+", text)), default=2) + 1)
     return f"{fence}\n{printable(text).rstrip()}\n{fence}"
 
@@ -33,7 +34,7 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
 
 
 def seconds_in(duration: str) -> float:
-    """Read `90`, `90s`, `14m` or `1h30m`, or raise ValueError."""
+    """Reads `90`, `90s`, `14m` or `1h30m`, or raises ValueError."""
     number = r"(\d+\.?\d*|\.\d+)"
     pattern = rf"(?:{number}h)?(?:{number}m(?:in)?)?(?:{number}s?)?"
     parts = re.fullmatch(pattern, duration.lower().replace(" ", ""))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import msgspec
 
 from reheard.analysis.exports import atif, har, otlp, parquet
-from reheard.analysis.frames import Progress, calls_frame
+from reheard.analysis.frames import Progress, calls_frame, no_progress
 from reheard.analysis.prices.own import OwnPrice
 from reheard.common.errors import InputError
 from reheard.common.jsonutil import Object, encode
@@ -26,9 +26,9 @@ def export(
     runs: Sequence[Run],
     format: str,
     prices: Sequence[OwnPrice] = (),
-    progress: Progress = lambda steps, total: steps,
+    progress: Progress = no_progress,
 ) -> Iterator[bytes]:
-    """Parquet takes any number of runs, and the others one. No snapshot is ever part of it."""
+    """Yields the export in pieces. Parquet takes any number of runs, and the other formats one."""
     if format == "parquet":
         return parquet.pieces(progress(runs, len(runs)), prices)
     if len(runs) != 1:

@@ -28,7 +28,7 @@ _FREE = r"(?i)[-:]free$"
 
 
 def with_costs(calls: pl.DataFrame, own: Sequence[OwnPrice] = ()) -> pl.DataFrame:
-    """Add `cost_usd`, null where it is unknown, and `priced_by`, which says where it came from."""
+    """Adds `cost_usd`, null where it is unknown, and `priced_by`, which says where it came from."""
     calls = calls.with_row_index("row")
     reported = pl.col("usage").struct.field("cost_usd")
     asked = pl.when(pl.col("source") != "bridged").then("requested_model")
@@ -78,7 +78,7 @@ def _list_prices(calls: pl.DataFrame, own: Sequence[OwnPrice]) -> pl.DataFrame:
     dollars = pl.sum_horizontal(count * pl.col(f"{unit}_rate") for unit, count in counts.items())
     is_listed = pl.col("price_list") != "yours"
     by_the_token = dollars - pl.col("web_searches") * pl.col("web_searches_rate")
-    dollars += by_the_token * _REGIONAL_UPLIFT * (is_listed & _IS_REGIONAL).fill_null(False)
+    dollars += pl.when(is_listed & _IS_REGIONAL).then(by_the_token * _REGIONAL_UPLIFT).otherwise(0)
     return (
         passes.lazy()
         .join(offers.lazy(), on=_OFFER, nulls_equal=True)
@@ -101,7 +101,7 @@ def _list_prices(calls: pl.DataFrame, own: Sequence[OwnPrice]) -> pl.DataFrame:
 
 
 def _passes(calls: pl.DataFrame) -> pl.DataFrame:
-    """A row for each billed pass. What is counted by the call goes on its first."""
+    """Returns a row for each billed pass. What is counted by the call goes on its first."""
     usage = pl.col("usage").struct
     today = datetime.combine(datetime.now(UTC), time(12), UTC)  # at no off-peak rate
     at = pl.col("started").fill_null(today)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from functools import cache, lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 from genai_prices import types
-from genai_prices.data_snapshot import find_provider_by_id, get_snapshot
+from genai_prices.data import providers
 
 from reheard.analysis.prices.own import OwnPrice
 from reheard.traces.providers import is_known_provider
@@ -52,7 +52,7 @@ class Offer:
 
 
 def rate_rows(offer: Offer, own: Sequence[OwnPrice] = ()) -> Iterator[dict[str, Any]]:
-    """Dollars for each unit, by time of day and size of prompt. No rows: the price is unknown."""
+    """Yields dollars a unit, by time of day and size of prompt, or nothing if they are unknown."""
     if price := next((price for price in own if _applies(price, offer)), None):
         since = datetime.combine(offer.day, time(), UTC)
         row = {"since": since, "until": since + timedelta(days=1), "above": -1, "up_to": _NO_LIMIT}
@@ -77,7 +77,7 @@ def _list_rates(offer: Offer) -> Iterator[dict[str, Any]]:
             continue
         prices = model.get_prices(since, context)
         given = {unit: getattr(prices, name) for unit, (name, _) in UNITS.items()}
-        if given["input"] is None and any(vars(prices).values()):
+        if given["input"] is None and prices != types.ModelPrice():
             continue  # priced by the hour or the page
         tiered = [price for price in given.values() if isinstance(price, types.TieredPrices)]
         steps = sorted({tier.start for price in tiered for tier in price.tiers})
@@ -115,15 +115,14 @@ def _rates(
 def _find(
     provider_name: str | None, url: str | None, name: str
 ) -> tuple[types.Provider, types.ModelInfo, bool] | None:
-    """The price list, the model on it, and whether that list is the host's own."""
-    providers = get_snapshot().providers
+    """Finds the price list, the model on it, and whether that list is the host's own."""
     provider = next((p for p in providers if url and re.match(p.api_pattern, url)), None)
     provider = provider or next((p for p in providers if p.id == provider_name), None)
     is_own_list = provider is not None
     if provider is None and not is_known_provider(provider_name or ""):
         # A gateway, or a log that names no host: the list of the model's maker is all there is.
         vendor, _, bare = name.rpartition("/")
-        provider, name = find_provider_by_id(providers, vendor) if vendor else None, bare
+        provider, name = _vendor(vendor), bare
         makers = (p for p in providers if p.model_match and p.model_match.is_match(bare))
         provider = provider or next(makers, None)
     if provider is None:
@@ -132,8 +131,17 @@ def _find(
     return (provider, model, is_own_list) if model and _is_same_model(name, model) else None
 
 
+def _vendor(name: str) -> types.Provider | None:
+    """Finds the provider that a model's prefix names, such as `anthropic` or `vertex_ai`."""
+    if not name:
+        return None
+    exact = (p for p in providers if p.id == name)
+    aliased = (p for p in providers if p.provider_match and p.provider_match.is_match(name))
+    return next(chain(exact, aliased), None)
+
+
 def _is_same_model(name: str, model: types.ModelInfo) -> bool:
-    """The data matches by prefix, so a new model would take the price of an older one."""
+    """Checks a match, since the data matches by prefix and would give a new model an old price."""
     known = [model.id.lower(), *_spellings(model.match)]
     words = _WORD.findall(_DECORATION.sub("", name))
     return (
@@ -152,8 +160,18 @@ def _clauses(logic: types.MatchLogic) -> Iterator[types.MatchLogic]:
 
 
 def _spellings(logic: types.MatchLogic) -> list[str]:
-    literal = (c for c in _clauses(logic) if not isinstance(c, types.ClauseRegex))
-    return [text.lower() for clause in literal for text in vars(clause).values()]
+    """Returns the literal names, and parts of names, that a rule matches."""
+    spellings = []
+    for clause in _clauses(logic):
+        match clause:
+            case (
+                types.ClauseEquals(equals=text)
+                | types.ClauseStartsWith(starts_with=text)
+                | types.ClauseEndsWith(ends_with=text)
+                | types.ClauseContains(contains=text)
+            ):
+                spellings.append(text.lower())
+    return spellings
 
 
 def _matches_whole(logic: types.MatchLogic, name: str) -> bool:
@@ -166,7 +184,7 @@ def _matches_whole(logic: types.MatchLogic, name: str) -> bool:
 def _context(
     offer: Offer, provider: types.Provider, model: types.ModelInfo, when: datetime
 ) -> dict[str, str] | None:
-    """What selects a variant of the price. None for a tier that had no listed price then."""
+    """Returns what selects a variant of the price, or None for a tier with no price then."""
     context = {}
     if offer.service_tier == "batch":
         context["processing"] = "batch"
@@ -180,16 +198,13 @@ def _context(
     listed = {condition for variant in active for condition in variant.when.items()}
     if not listed.issuperset(context.items()):
         return None
-    default = ("service_tier", "default")
-    return (
-        dict([default]) | context
-        if offer.service_tier == "default" and default in listed
-        else context
-    )
+    if offer.service_tier == "default" and ("service_tier", "default") in listed:
+        context["service_tier"] = "default"
+    return context
 
 
 def _changes_of_price(model: types.ModelInfo, day: date) -> list[datetime]:
-    """The day's start and end, and between them any hour at which off-peak prices begin or end."""
+    """Returns the day's start and end, and each hour at which off-peak prices begin or end."""
     midnight = datetime.combine(day, time(), UTC)
     moments = {midnight, midnight + timedelta(days=1)}
     conditional = model.prices if isinstance(model.prices, list) else []

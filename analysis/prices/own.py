@@ -30,7 +30,7 @@ class OwnPrice:
 
 
 def load_prices(file: Path) -> list[OwnPrice]:
-    """The latest first, and among equals the one for a particular provider."""
+    """Reads a price file. The latest come first, and among equals those that name a provider."""
     try:
         rows = list(_from_toml(file) if file.suffix.lower() == ".toml" else _from_csv(file))
     except (csv.Error, RecursionError) as error:
@@ -46,7 +46,7 @@ def load_prices(file: Path) -> list[OwnPrice]:
 
 
 def _key(name: str) -> str:
-    """`Cache read ($/M)` is `cache_read`."""
+    """Turns a heading such as `Cache read ($/M)` into `cache_read`."""
     return re.sub(r"[\s-]+", "_", re.sub(r"\(.*\)", "", name).strip().lower())
 
 
@@ -101,13 +101,13 @@ def _price(file: Path, where: str, row: dict[str, Any]) -> OwnPrice:
 
 def _day(value: object, where: str) -> date:
     words = " ".join(re.findall(r"[^\W_]+", re.sub(r"[T ]\d+:.*", "", str(value))))
-    readings = set()
+    days = set()
     for format in _DAY_FORMATS:
         with suppress(ValueError):
-            readings.add(date(*time.strptime(words, format)[:3]))
-    if len(readings) != 1:
+            days.add(date(*time.strptime(words, format)[:3]))
+    if len(days) != 1:
         raise InputError(f"{where}: {value} is not clearly one day; write since as 2026-03-31")
-    return readings.pop()
+    return days.pop()
 
 
 def _dollars(value: object, what: str) -> float:

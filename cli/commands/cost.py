@@ -1,56 +1,16 @@
-"""`runs`, `analyze` and `cost`."""
+"""`reheard cost`."""
 
-from typing import TYPE_CHECKING, Any
+from datetime import datetime
+from typing import TYPE_CHECKING
 
 import click
 
 from reheard.cli import options
+from reheard.cli.commands.analyze import analyze as analyze
+from reheard.cli.commands.runs import runs as runs
 
 if TYPE_CHECKING:
     from reheard.analysis.prices.own import OwnPrice
-
-
-@click.command()
-@options.run_names(required=False)
-@options.prices
-@options.output_format
-def runs(names: tuple[str, ...], prices: "list[OwnPrice]", format: str) -> None:
-    """List runs, the oldest first.
-
-    RUN is a run's folder, a folder of runs, a run id or its start, or `last`. With none, every run
-    in the store.
-
-    \b
-      reheard runs
-      reheard runs experiments/ --format csv
-    """
-    from reheard.cli.views import cost as cost_views
-    from reheard.cli.views import notices
-    from reheard.traces.store.find import find_runs
-
-    found = find_runs(*names)
-    cost_views.print_runs(cost_views.bill_of(found, prices), format)
-    if not found:
-        notices.notice("no run is recorded yet; try: reheard record -- YOUR-TOOL")
-
-
-@click.command()
-@options.run_name
-@options.prices
-@options.output_format
-def analyze(name: str, prices: "list[OwnPrice]", format: str) -> None:
-    """Show one run round by round, and where its tokens went.
-
-    \b
-      reheard analyze last
-    """
-    from reheard.cli.views import analyze as analyze_view
-    from reheard.cli.views import cost as cost_views
-    from reheard.traces.store.find import open_run
-
-    bill = cost_views.bill_of([open_run(name)], prices)
-    analyze_view.print_analysis(bill, format)
-    cost_views.say_caveats(bill)
 
 
 @click.command()
@@ -87,7 +47,22 @@ def analyze(name: str, prices: "list[OwnPrice]", format: str) -> None:
 )
 @options.prices
 @options.output_format
-def cost(names: tuple[str, ...], by: list[str], format: str, **given: Any) -> None:
+def cost(
+    *,
+    names: tuple[str, ...],
+    by: list[str],
+    details: bool,
+    compare: str | None,
+    since: datetime | None,
+    until: datetime | None,
+    where: dict[str, str],
+    reruns: bool,
+    as_model: str | None,
+    perfect_cache: bool,
+    keep_outputs: int | None,
+    prices: "list[OwnPrice]",
+    format: str,
+) -> None:
     """Add up tokens and dollars, at the prices of each call's day.
 
     With no RUN, of every run in the store.
@@ -101,13 +76,11 @@ def cost(names: tuple[str, ...], by: list[str], format: str, **given: Any) -> No
     from reheard.cli.views import cost as cost_views
     from reheard.traces.store.find import find_runs
 
-    what_if = options.build(WhatIf, given)
-    bill = cost_views.bill_of(
-        find_runs(*names), given["prices"], what_if, count_reruns=given["reruns"]
-    )
-    bill = bill.within(given["since"], given["until"], given["where"])
-    if given["compare"]:
-        cost_views.print_comparisons(bill, given["compare"], format)
+    what_if = WhatIf(as_model=as_model, perfect_cache=perfect_cache, keep_outputs=keep_outputs)
+    bill = cost_views.bill_of(find_runs(*names), prices, what_if, count_reruns=reruns)
+    bill = bill.within(since, until, where)
+    if compare:
+        cost_views.print_comparisons(bill, compare, format)
     else:
-        cost_views.print_costs(bill, by or ["tool", "model"], format, details=given["details"])
+        cost_views.print_costs(bill, by or ["tool", "model"], format, details=details)
     cost_views.say_caveats(bill)

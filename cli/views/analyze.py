@@ -19,7 +19,8 @@ _ACTION_WIDTH = 26
 def print_analysis(bill: Bill, format: str) -> None:
     rows = analyze(bill)
     if format in ("json", "csv"):
-        return print_rows(rows, [Column("round")], format)
+        print_rows(rows, [Column("round")], format)
+        return
     summary = bill.runs[0].summary
     facts = summary.id, summary.tool, summary.model, summary.ended, (summary.result or "").upper()
     notices.echo(one_line(", ".join(filter(None, facts))))
@@ -37,7 +38,6 @@ def print_analysis(bill: Bill, format: str) -> None:
             notices.echo("\n".join(f"- {escape(note)}" for note in notes[:_MOST_NOTES]))
         if len(notes) > _MOST_NOTES:
             notices.echo(f"- and {len(notes) - _MOST_NOTES} more")
-    return None
 
 
 def _where_it_went(rows: Sequence[Row]) -> Iterator[tuple[str, list[str]]]:
@@ -66,20 +66,22 @@ def _segments(row: Row) -> list[int]:
 
 
 def _lines(row: dict[str, Any], largest: int, several_threads: bool) -> list[Row]:
-    """The round, then a line for each further action and for each thing that went wrong."""
+    """Returns a line for the round, then one for each further action and each problem."""
     curve, so_far = "", 0
     for glyph, size in zip("░▒█", _segments(row), strict=True):
         so_far += size
         curve = curve.ljust(round(so_far / largest * _CURVE_WIDTH), glyph)
     error = row["error"]
     width = max(tables.terminal_width() - 80, 0) + _ACTION_WIDTH
-    notes = [
-        *(one_line(str(action), width) for action in row["actions"]),
-        *(f"({row['follows']})" for _ in range(row["follows"] in ("retry", "compaction"))),
-        *([f"! {error['kind']}: {one_line(error['message'], 200)}"] if error else []),
-        *([f"! {', '.join(row['findings'])}"] if row["findings"] else []),
-        *([f"! {one_line(row['action_error'], width - 2)}"] if row["action_error"] else []),
-    ]
+    notes = [one_line(str(action), width) for action in row["actions"]]
+    if row["follows"] in ("retry", "compaction"):
+        notes.append(f"({row['follows']})")
+    if error:
+        notes.append(f"! {error['kind']}: {one_line(error['message'], 200)}")
+    if row["findings"]:
+        notes.append(f"! {', '.join(row['findings'])}")
+    if row["action_error"]:
+        notes.append(f"! {one_line(row['action_error'], width - 2)}")
     place = f"{row['thread']}.{row['round']}" if several_threads and row["round"] else row["round"]
     first = row | {"round": place, "curve": curve, "action": next(iter(notes), "")}
     return [first, *({"action": note} for note in notes[1:])]

@@ -3,12 +3,13 @@
 import textwrap
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any
 
 import click
 
 from reheard.analysis.bill import Bill, Spend
 from reheard.analysis.compare import compare
+from reheard.analysis.prices.own import OwnPrice
+from reheard.analysis.what_if import WhatIf
 from reheard.cli.views import notices, tables
 from reheard.cli.views.tables import CALLS, COST, RUNS, TOKENS, UNPRICED, Column, print_rows
 from reheard.common.text import counted, dollars, markdown_inline, one_line, tokens
@@ -24,19 +25,32 @@ _DETAILS = [
 ]
 
 
-def bill_of(runs: Sequence[Run], *terms: Any, **more: Any) -> Bill:
+def bill_of(
+    runs: Sequence[Run],
+    prices: Sequence[OwnPrice] = (),
+    what_if: WhatIf | None = None,
+    *,
+    count_reruns: bool = False,
+) -> Bill:
+    """Prices the runs behind a progress bar."""
     return Bill(
-        runs, *terms, **more, progress=lambda steps, n: notices.progress(steps, "Pricing", n)
+        runs,
+        prices,
+        what_if,
+        count_reruns=count_reruns,
+        progress=lambda steps, total: notices.progress(steps, "Pricing", total),
     )
 
 
 def spent(spend: Spend) -> str:
-    """`3.30M tokens, $0.2331`, with whatever is not known said so."""
+    """Puts a spend in words, as `3.30M tokens, $0.2331`, and says what is unknown."""
     used = "tokens unknown" if spend.tokens is None else f"{tokens(spend.tokens)} tokens"
     if spend.cost_usd is None:
         return f"{used}, cost unknown"
-    partial = f" and {counted(spend.unpriced_calls, 'unpriced call')}" * bool(spend.unpriced_calls)
-    return f"{used}, {dollars(spend.cost_usd)}{partial}"
+    words = f"{used}, {dollars(spend.cost_usd)}"
+    if spend.unpriced_calls:
+        words += f" and {counted(spend.unpriced_calls, 'unpriced call')}"
+    return words
 
 
 def say_caveats(bill: Bill) -> None:
@@ -56,9 +70,12 @@ def print_costs(bill: Bill, keys: Sequence[str], format: str, *, details: bool =
     if format in ("table", "markdown") and len(rows) > 1:
         rows.append({keys[0]: "total", "runs": bill.calls["run_index"].n_unique()})
         rows[-1] |= asdict(bill.total())
-    named, beside = list(map(Column, keys)), _DETAILS * (details and format != "table")
-    print_rows(rows, [*named, RUNS, CALLS, *TOKENS, COST, UNPRICED, *beside], format)
-    if details and not beside:
+    named = list(map(Column, keys))
+    columns = [*named, RUNS, CALLS, *TOKENS, COST, UNPRICED]
+    if details and format != "table":
+        columns += _DETAILS
+    print_rows(rows, columns, format)
+    if details and format == "table":  # too wide for one table
         click.echo()
         print_rows([row for row in rows if "passes" in row], [*named, *_DETAILS], format)
 
@@ -66,7 +83,8 @@ def print_costs(bill: Bill, keys: Sequence[str], format: str, *, details: bool =
 def print_comparisons(bill: Bill, key: str, format: str) -> None:
     comparisons = compare(bill, key)
     if format in ("json", "csv"):
-        return print_rows(list(map(asdict, comparisons)), [], format)
+        print_rows(list(map(asdict, comparisons)), [], format)
+        return
     escape = markdown_inline if format == "markdown" else one_line
     for one in comparisons:
         click.echo(tables.styled(escape(f"{one.first} against {one.second}"), bold=True))
@@ -81,7 +99,6 @@ def print_comparisons(bill: Bill, key: str, format: str) -> None:
                     line, 80, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False
                 )
             )
-    return None
 
 
 def print_runs(bill: Bill, format: str) -> None:

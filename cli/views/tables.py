@@ -59,7 +59,7 @@ def print_json(value: Any) -> None:
 
 
 def print_rows(rows: Sequence[Row], columns: Sequence[Column], format: str) -> None:
-    """JSON and CSV carry every field, exactly. The others show `columns`, for people."""
+    """Prints rows. JSON and CSV carry every field exactly; the other formats show `columns`."""
     if format == "json":
         print_json(rows)
     elif format == "csv":
@@ -70,12 +70,17 @@ def print_rows(rows: Sequence[Row], columns: Sequence[Column], format: str) -> N
         shown = [c for c in columns if not c.optional or any(row.get(c.key) for row in rows)]
         titles = [column.key if column.title is None else column.title for column in shown]
         cells = [titles, *([_cell(row, column) for column in shown] for row in rows)]
-        click.echo("\n".join((_markdown if format == "markdown" else _aligned)(cells, shown)))
+        lay_out = _markdown if format == "markdown" else _aligned
+        click.echo("\n".join(lay_out(cells, shown)))
 
 
 def _cell(row: Row, column: Column) -> str:
     value = row.get(column.key, "")
-    return _UNKNOWN if value is None else value if value == "" else one_line(column.show(value))
+    if value is None:
+        return _UNKNOWN
+    if value == "":
+        return ""
+    return one_line(column.show(value))
 
 
 def _csv_cell(value: Any) -> Any:
@@ -94,24 +99,28 @@ def _markdown(cells: list[list[str]], columns: Sequence[Column]) -> list[str]:
 
 
 def _aligned(cells: list[list[str]], columns: Sequence[Column]) -> list[str]:
-    """On a terminal, words are cut to fit, and numbers that still do not go in a table below."""
+    """Lays out a table. To fit a terminal, text is cut, and numbers move to a second table.
+
+    rich's own tables cut numbers too, and take 0.7 s for 1,000 rows, which is twice all of `runs`.
+    """
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     texts = [index for index, column in enumerate(columns) if not column.is_number]
-    room = terminal_width() if sys.stdout.isatty() else sys.maxsize  # in a pipe nothing is cut
+    numbers = [index for index, column in enumerate(columns) if column.is_number]
+    limit = terminal_width() if sys.stdout.isatty() else sys.maxsize  # in a pipe nothing is cut
 
-    def excess(shown: Sequence[int]) -> int:
-        return sum(widths[index] + len(_GAP) for index in shown) - len(_GAP) - room
+    def is_too_wide() -> bool:
+        return sum(widths[index] + len(_GAP) for index in texts + numbers) - len(_GAP) > limit
 
-    shown = list(range(len(columns)))
-    for _ in range(excess(shown) if texts else 0):
-        widest = max(texts, key=widths.__getitem__)
-        widths[widest] -= widths[widest] > _NARROWEST
-    while excess(shown) > 0 and len(shown) > len(texts) + 1:
-        shown.remove(max(set(shown) - set(texts)))
+    while is_too_wide() and any(widths[index] > _NARROWEST for index in texts):
+        widths[max(texts, key=widths.__getitem__)] -= 1
+    moved = []
+    while is_too_wide() and len(numbers) > 1:
+        moved.append(numbers.pop())
+    shown = sorted(texts + numbers)
     lines = (_GAP.join(_fitted(row[i], widths[i], columns[i]) for i in shown) for row in cells)
     title, *rows = map(str.rstrip, lines)
-    if len(shown) < len(columns):
-        rest = [index for index in range(len(columns)) if index in texts or index not in shown]
+    if moved:
+        rest = sorted(texts + moved)
         below = _aligned([[row[i] for i in rest] for row in cells], [columns[i] for i in rest])
         rows += ["", *below]
     return [styled(title, bold=True), *rows]
@@ -128,5 +137,5 @@ def terminal_width() -> int:
 
 
 def styled(text: str, **style: Any) -> str:
-    """click.echo takes the style off again in a pipe."""
+    """Styles text, unless NO_COLOR is set. click.echo takes the style off again in a pipe."""
     return text if os.environ.get("NO_COLOR") else click.style(text, **style)

@@ -65,7 +65,7 @@ def _tool_call(call: Object) -> ToolCall:
 
 
 def _usage(metrics: Object) -> Usage | None:
-    """`cost_usd` is left behind: it is the agent's own estimate."""
+    """Reads the token counts. `cost_usd` is ignored: it is the agent's own estimate."""
     if metrics.get("prompt_tokens") is None:
         return None
     read = as_count(metrics.get("cached_tokens"))

@@ -19,7 +19,7 @@ def read(file: LogFile) -> list[Log]:
 
 
 def _joined(lines: list[Object]) -> list[Object]:
-    """One reply spans a line for each of its blocks, and the last has the final counts."""
+    """Joins the lines of each reply. It has one for each block, and the last has its counts."""
     joined: list[Object] = []
     replies: dict[str, Object] = {}
     for line in {as_text(line.get("uuid")) or i: line for i, line in enumerate(lines)}.values():

@@ -14,7 +14,7 @@ from reheard.traces.wires import responses
 
 @dataclass
 class _Response:
-    """One reply, which the log tells as several items."""
+    """One reply, which the log holds as several items."""
 
     model: str | None
     started: datetime | None
@@ -29,12 +29,12 @@ def read(file: LogFile) -> list[Log]:
         return []
     given = as_object(meta.get("base_instructions")).get("text") or meta.get("instructions")
     dialogue = Dialogue(as_text(meta.get("model_provider")) or None, system=as_text(given))
-    entries = _entries(_told(file.lines), dialogue)
+    entries = _entries(_items(file.lines), dialogue)
     return [Log(tool="codex", entries=entries, workspace=as_text(meta.get("cwd")) or None)]
 
 
-def _entries(told: list[Message | _Response], dialogue: Dialogue) -> Iterator[Entry]:
-    for item in told:
+def _entries(items: list[Message | _Response], dialogue: Dialogue) -> Iterator[Entry]:
+    for item in items:
         if isinstance(item, Message):
             dialogue.history.append(item)
         elif item.usage or any(part.type != "reasoning" for part in item.parts):
@@ -43,8 +43,9 @@ def _entries(told: list[Message | _Response], dialogue: Dialogue) -> Iterator[En
             yield dialogue.answer(reply, started=item.started, usage=item.usage)
 
 
-def _told(lines: list[Object]) -> list[Message | _Response]:
-    told: list[Message | _Response] = []
+def _items(lines: list[Object]) -> list[Message | _Response]:
+    """Groups the lines into messages and replies, and gives each reply its token counts."""
+    items: list[Message | _Response] = []
     model = last = totals = early = None
     counts_come_first = False  # some versions count before a reply, and others after it
     for line in lines:
@@ -55,16 +56,16 @@ def _told(lines: list[Object]) -> list[Message | _Response]:
         elif line.get("type") == "response_item":
             message = responses.read_item(payload)
             if message.role != "assistant":
-                told.append(message)
+                items.append(message)
                 continue
             if (
                 last is None
-                or told[-1] is not last
+                or items[-1] is not last
                 or early
                 or (last.usage and not counts_come_first)
             ):
                 last, early = _Response(model, moment(line.get("timestamp")), early), None
-                told.append(last)
+                items.append(last)
             last.parts += message.parts
         elif info and info.get("total_token_usage") != totals:  # the same counts are often repeated
             usage, totals = _usage(info, as_object(totals)), info.get("total_token_usage")
@@ -73,7 +74,7 @@ def _told(lines: list[Object]) -> list[Message | _Response]:
                 early = usage
             else:
                 last.usage = last.usage or usage
-    return told
+    return items
 
 
 def _usage(info: Object, totals_before: Object) -> Usage:

@@ -1,0 +1,34 @@
+"""`reheard runs`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from reheard.cli import options
+
+if TYPE_CHECKING:
+    from reheard.analysis.prices.own import OwnPrice
+
+
+@click.command()
+@options.run_names(required=False)
+@options.prices
+@options.output_format
+def runs(names: tuple[str, ...], prices: "list[OwnPrice]", format: str) -> None:
+    """List runs, the oldest first.
+
+    RUN is a run's folder, a folder of runs, a run id or its start, or `last`. With none, every run
+    in the store.
+
+    \b
+      reheard runs
+      reheard runs experiments/ --format csv
+    """
+    from reheard.cli.views import cost as cost_views
+    from reheard.cli.views import notices
+    from reheard.traces.store.find import find_runs
+
+    found = find_runs(*names)
+    cost_views.print_runs(cost_views.bill_of(found, prices), format)
+    if not found:
+        notices.notice("no run is recorded yet; try: reheard record -- YOUR-TOOL")
