@@ -1,6 +1,5 @@
 """Arguments that several commands share."""
 
-import os
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
@@ -100,36 +99,14 @@ def moment(ctx: click.Context, param: click.Parameter, value: str | None) -> dat
     return given.astimezone(UTC) if given.tzinfo else given.replace(tzinfo=UTC)
 
 
-def _absolute(ctx: click.Context, param: click.Parameter, paths: tuple[Path, ...]) -> list[Path]:
-    return [Path(os.path.normpath(path.absolute())) for path in paths]
-
-
-staging = together(
-    click.option(
-        "--task",
-        type=click.Path(path_type=Path),
-        callback=_task,
-        metavar="DIR",
-        help="A folder with a task.toml: a workspace and its grader.",
-    ),
-    click.option("--grade", metavar="COMMAND", help="Exit code 0 is a PASS."),
-    click.option(
-        "--sandbox",
-        type=click.Choice(["auto", "bwrap", "podman", "docker", "none"]),
-        default="auto",
-        metavar="KIND",
-        help="auto, bwrap, podman, docker, or none inside a throwaway container.",
-    ),
-    click.option(
-        "--mount",
-        "mounts",
-        multiple=True,
-        type=click.Path(exists=True, path_type=Path),
-        callback=_absolute,
-        metavar="PATH",
-        help="Lend this to the sandbox too, read-only.",
-    ),
+task = click.option(
+    "--task",
+    type=click.Path(path_type=Path),
+    callback=_task,
+    metavar="DIR",
+    help="A folder with a task.toml: a workspace and its grader.",
 )
+grade = click.option("--grade", metavar="COMMAND", help="Exit code 0 is a PASS.")
 
 
 def run_names(*, required: bool) -> Decorator:

@@ -11,10 +11,10 @@ import httpx
 from reheard.common.errors import ProviderError
 from reheard.common.jsonutil import dumps
 from reheard.common.text import one_line
-from reheard.replay.actions import Action
+from reheard.replay.actions import Action, language_family
 from reheard.replay.dialects import hint_for
 from reheard.replay.parsers.base import Parser
-from reheard.replay.rescore.commands import ACTION_SECONDS, Executor
+from reheard.replay.rescore.commands import ACTION_SECONDS, as_code
 from reheard.replay.turns import Turn
 from reheard.sandbox.isolation.process import run_limited
 from reheard.traces.schema.call import FORMAT_VERSION, CallReply
@@ -31,6 +31,7 @@ NUDGE = "You took no action. Take the next one now, or say that the task is done
 UNREAD = "No action was found in your reply. Write it as a fenced code block."
 CUT_OFF = "Your reply was cut off by the token limit. Take a smaller step."
 
+_INTERPRETERS = {"bash": ("bash", "-c"), "python": ("python3", "-c"), "javascript": ("node", "-e")}
 _RETRIED = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
 _PAUSES = (1, 4, 15)
 
@@ -80,7 +81,6 @@ class Agent:
     parser: Parser
     guard: Parser
     show: Callable[[Message], None]
-    executor: Executor = field(default_factory=Executor)
     max_rounds: int = 30
     action_seconds: float = ACTION_SECONDS
 
@@ -110,11 +110,13 @@ class Agent:
         return False
 
     def _perform(self, action: Action) -> str:
-        command = self.executor.command_for(action)
-        if command is None:
+        code = as_code(action)
+        interpreter = code and _INTERPRETERS.get(language_family(code.language or "bash"))
+        if not (code and interpreter):
             return "That action was not run: only sh, python and javascript can be."
-        done = run_limited(
-            ["/bin/sh", "-c", command.script], stdin=command.stdin, seconds=self.action_seconds
-        )
+        try:
+            done = run_limited([*interpreter, code.code], seconds=self.action_seconds)
+        except (OSError, ValueError) as error:
+            return f"That action was not run: {error}"
         ending = f"stopped: {done.limit}" if done.limit else f"exit code {done.exit_code}"
         return f"[{ending}]\n{done.output}".rstrip()

@@ -13,9 +13,9 @@ from urllib.parse import urlsplit
 from msgspec import structs
 
 from reheard.common.errors import InputError
-from reheard.lab.record.run import tool_name
-from reheard.lab.record.sandboxed import keys_for, run_sandboxed, stage_for
+from reheard.lab.record.sandboxed import keys_for, run_sandboxed
 from reheard.lab.record.session import Recorded, Recording, Settings
+from reheard.lab.record.tool_command import sandboxed_command, tool_name
 from reheard.proxy.playback.divergence import Divergence
 from reheard.proxy.playback.matcher import Playback
 from reheard.replay.rescore.evidence import Trial, Writes, inconclusive, judge, limit_reached
@@ -80,7 +80,11 @@ def rerun(run: Run, job: Rerun, settings: Settings) -> Reran:
         "command": tuple(recording.redactor.scrub_command(scene.command)),
     }
     secret = [run.folder, recording.folder]
-    stage, command = stage_for(scene, job.staging.sandbox, job.staging.mounts, secret)
+    tool = sandboxed_command(scene)
+    stage = job.staging.sandbox.open(
+        scene, programs=tool.programs, mounts=tool.mounts, secret=secret
+    )
+    command = tool.words
     with ExitStack() as stack:
         copy = stack.enter_context(stage.fresh())
         watch = _Watch(copy, stack)

@@ -1,6 +1,6 @@
-"""All that it takes to stage a run again.
+"""All that it takes to set a run up again.
 
-A scene is kept in the user's own store, never in the run's folder. So the command, paths and
+A setup is kept in the user's own store, never in the run's folder. So the command, paths and
 variables of a run that came from someone else open nothing of this machine.
 """
 
@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from reheard.common.errors import SandboxError
+from reheard.common.files import write_atomic
 from reheard.common.jsonutil import encode
 from reheard.sandbox.grading.grader import Grader
 from reheard.sandbox.snapshots.snapshot import Snapshot
@@ -18,11 +19,16 @@ from reheard.traces.schema.call import FORMAT_VERSION
 from reheard.traces.store.find import home, private_folder
 from reheard.traces.store.run import TRACE
 
+_FOLDER = "scenes"
+
 
 class RunSetup(Struct, frozen=True, kw_only=True):
+    """These fields name things on this machine, and must be cleared in a setup from elsewhere:
+    `run_folder`, `origin`, `secret_paths`, `mounts`, `launched_from`, `upstream` and `hosts`."""
+
     v: int = FORMAT_VERSION
     run_folder: str | None = None
-    """Where the run was written. Copies of it share this scene."""
+    """Where the run was written. Copies of it share this setup."""
     root: str
     """Where the workspace was, and so where its copies appear."""
     cwd: str
@@ -30,12 +36,12 @@ class RunSetup(Struct, frozen=True, kw_only=True):
     end: str | None = None
     """The tree that the run left."""
     origin: str | None = None
-    """The folder on this machine from which dependency folders are lent."""
+    """The folder on this machine that holds the ignored files which were too large to keep."""
     grader: Grader | None = None
     setup: str | None = None
     image: str | None = None
     secret_paths: tuple[str, ...] = ()
-    """Out of sight, whatever is lent."""
+    """Hidden, whatever is mounted."""
     mounts: tuple[str, ...] = ()
     prompt: str | None = None
     command: tuple[str, ...] = ()
@@ -46,28 +52,36 @@ class RunSetup(Struct, frozen=True, kw_only=True):
     upstream: str | None = None
     hosts: tuple[str, ...] = ()
     timeout: float | None = None
+    was_isolated: bool = False
+    """The run itself was in the sandbox, so it had no network and no other files either."""
+    is_foreign: bool = False
+    """It came from someone else, so none of its variables or commands decides what is mounted."""
+
+    @property
+    def setup_command(self) -> str | None:
+        return self.setup
 
     def save(self, run_id: str) -> None:
-        file = private_folder("scenes") / _file_name(run_id)
-        draft = file.with_suffix(".draft")
-        draft.touch(0o600)
-        draft.write_bytes(encode(self))
-        draft.replace(file)
+        write_atomic(private_folder(_FOLDER) / _file_name(run_id), encode(self))
 
 
 def load_setup(run_id: str) -> RunSetup | None:
-    return _read(home() / "scenes" / _file_name(run_id))
+    return _read(home() / _FOLDER / _file_name(run_id))
 
 
 def all_setups() -> list[RunSetup]:
-    return list(filter(None, map(_read, (home() / "scenes").glob("*.json"))))
+    return list(filter(None, map(_read, (home() / _FOLDER).glob("*.json"))))
+
+
+def delete_setup(run_id: str) -> None:
+    (home() / _FOLDER / _file_name(run_id)).unlink(missing_ok=True)
 
 
 def forget_setup(run_id: str) -> None:
-    """Unless what was deleted was only a copy."""
-    scene = load_setup(run_id)
-    if scene and not (scene.run_folder and Path(scene.run_folder, TRACE).exists()):
-        (home() / "scenes" / _file_name(run_id)).unlink(missing_ok=True)
+    """Deletes a setup, unless what was deleted was only a copy of its run."""
+    setup = load_setup(run_id)
+    if setup and not (setup.run_folder and Path(setup.run_folder, TRACE).exists()):
+        delete_setup(run_id)
 
 
 def _read(file: Path) -> RunSetup | None:

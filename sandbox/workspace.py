@@ -1,36 +1,45 @@
-"""Throwaway copies of a scene's workspace, and commands run on them in the sandbox."""
+"""Throwaway copies of a run's workspace, and commands run on them in the sandbox."""
 
-import fcntl
+import glob
 import hashlib
 import os
 import re
 import secrets
+import shlex
 import shutil
+import stat
 import subprocess
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from reheard.common.errors import SandboxError
+from reheard.common.files import locked
 from reheard.common.text import one_line
-from reheard.sandbox.dummies import DUMMY
-from reheard.sandbox.isolation import backends as isolation
-from reheard.sandbox.isolation import mounts as lending
-from reheard.sandbox.isolation.backends import Layout
-from reheard.sandbox.isolation.process import Finished, run_limited
+from reheard.sandbox.checkpoint import TRACKED, Checkpoint, Entry, Start, Tracker, blob_id
+from reheard.sandbox.environment import Environment
+from reheard.sandbox.isolation.base import Layout, Overlay
+from reheard.sandbox.isolation.choose import choose
+from reheard.sandbox.isolation.limits import Limits
+from reheard.sandbox.isolation.process import Finished
+from reheard.sandbox.isolation.shell import Shell
 from reheard.sandbox.run_setup import RunSetup
-from reheard.sandbox.snapshots.git_store import Files, GitIndex, GitStore
-from reheard.sandbox.snapshots.snapshot import present, restore
-from reheard.traces.store.find import home, private_folder
+from reheard.sandbox.snapshots.git_store import Files, GitStore, changed
+from reheard.sandbox.snapshots.ignored import Drift, drift, is_litter
+from reheard.sandbox.snapshots.snapshot import restore
+from reheard.traces.store.find import private_folder
 
 _SETUP_SECONDS = 3600
-_USUAL_PROGRAMS = ("python", "python3", "node", "pytest")
-_PROGRAM_IN_SCRIPT = re.compile(r"(?:^|[;&|]\s*)(?:\w+=\S*\s+)*([\w./+-]+)")
 _FOR_SETUP = re.compile(
     r"(?i)(?:https?|no|all)_proxy|(?:pip|uv|npm_config)_\w+|\w*(?:ssl|ca)_(?:cert|bundle)\w*"
 )
+_DOWNLOAD_CACHES = (".cache/pip", ".cache/uv", ".cache/yarn", ".npm/_cacache", ".conda/pkgs")
+_LARGEST_FILE_COPIED = 64 * 2**20
+# The commands that SWE-bench's harness tries, in its order.
+_APPLY = "git apply {0} || git apply --reject {0} || patch --batch --fuzz=5 -p1 -i {0}"
 
 
 class Sandbox:
@@ -38,156 +47,167 @@ class Sandbox:
 
     def __init__(
         self,
-        scene: RunSetup,
-        sandbox: str = "auto",
+        setup: RunSetup,
+        kind: str = "auto",
         *,
         programs: Iterable[str] = (),
-        lent: Iterable[Path] = (),
+        mounts: Iterable[Path] = (),
         secret: Iterable[Path] = (),
+        limits: Limits | None = None,
+        hide_added: bool = True,
     ) -> None:
-        """`programs` have their installations lent. `secret` paths are out of sight regardless."""
-        if scene.start is None:
+        """The installations of `programs` are mounted too. `secret` paths are hidden regardless.
+
+        `hide_added` hides what has been put into large ignored folders since the snapshot.
+        """
+        if setup.start is None:
             raise SandboxError("the run has no snapshot of its workspace; give one with --task")
-        self.scene, self.start = scene, scene.start
-        self.objects = GitStore()
-        self.isolation = isolation.choose(sandbox, scene.image)
-        self.root = Path(scene.root)
-        self.ignored = scene.start.read_details(self.objects).ignored
-        self.first_files = self.objects.files(scene.start.tree)
-        self.variables = self._variables()
-        self.dependencies = {
-            self.root / name: Path(scene.origin, name)
-            for name in scene.start.dependencies
-            if scene.origin and Path(scene.origin, name).is_dir()
-        }
-        asked = {*lent, *(Path(mount) for mount in scene.mounts if Path(mount).exists())}
-        hidden = [path.resolve() for path in (home(), *map(Path, scene.secret_paths), *secret)]
-        wanted = {p for p in asked if not any(p.resolve().is_relative_to(one) for one in hidden)}
-        wanted |= self._installations(programs, hidden[1:])
-        self.lent = [
-            p for p in wanted if wanted.isdisjoint(p.parents) or p.is_relative_to(self.root)
-        ]
-        self.masked = sorted(set(self._masks(hidden, asked)))
-        self._is_tried = False
+        self.setup, self.start, self.root = setup, setup.start, Path(setup.root)
+        self.store = GitStore()
+        self.objects, self.scene = self.store, setup
+        self.isolation = choose(kind, setup.image)
+        self.limits = limits or Limits()
+        self.details = self.start.read_details(self.store)
+        self.environment = Environment(setup, self.isolation, programs, mounts, secret)
+        self.first_files = self.store.files(self.start.tree)
+        self.drift = self._drift()
+        self._hidden = self.drift.added if hide_added else []
+        sources = {name: Path(setup.origin or "", name) for name in self.start.dependencies}
+        self._large = {name: it for name, it in sources.items() if setup.origin and it.exists()}
+        self._overlays = [name for name, it in self._large.items() if self._is_overlaid(it)]
+        self._untouched: Start | None = None
 
     @contextmanager
     def fresh(self) -> Iterator["Workspace"]:
-        """The workspace as it was at the start."""
-        with TemporaryDirectory(prefix="reheard-", ignore_cleanup_errors=True) as scratch:
-            copy = Workspace(self, Path(scratch).resolve())
-            if self.scene.setup:
-                _copy_into(self._set_up(self.scene.setup), copy.scratch)
-            else:
-                self._restore(copy)
-            yield copy
+        """Yields a copy of the workspace as it was at the start."""
+        with ExitStack() as stack:
+            if self._untouched is None:  # the outermost copy owns it
+                self._untouched = self._make_start(stack)
+                stack.callback(setattr, self, "_untouched", None)
+            yield stack.enter_context(_copy_of(self, self._untouched, self._untouched.folder, {}))
 
-    def layout(self, copy: "Workspace") -> Layout:
-        writable = {Path("/tmp"): copy.scratch / "tmp"}
-        if self.isolation.is_sealed:
-            writable[Path(self.variables["HOME"])] = copy.scratch / "home"
+    def layout(self, scratch: Path) -> Layout:
+        """Says what a command sees when it runs on the copy in `scratch`."""
+        variables = self.environment.variables
+        writable = {Path("/tmp"): scratch / "tmp"}
+        if self.isolation.is_isolated:
+            writable[Path(variables["HOME"])] = scratch / "home"
+        else:
+            variables = variables | {"HOME": str(scratch / "home"), "TMPDIR": str(scratch / "tmp")}
+        overlays = {}
+        for number, name in enumerate(self._overlays):
+            (work := scratch / f"overlay-{number}").mkdir(exist_ok=True)
+            upper = scratch / "layers" / str(number)
+            overlays[self.root / name] = Overlay(self._large[name], upper, work)
+        huge = {self.root / name: it for name, it in self._large.items() if _is_huge_file(it)}
         layout = Layout(
             name=f"reheard-{secrets.token_hex(6)}",
-            writable=writable | {self.root: copy.folder},
-            lent={path: path for path in self.lent},
-            dependencies=self.dependencies,
-            masked=self.masked,
-            cwd=Path(self.scene.cwd),
-            variables=self.variables,
+            writable=writable | {self.root: scratch / "work"},
+            read_only={path: path for path in self.environment.mounts} | huge,
+            overlays=overlays,
+            masked=self.environment.masked,
+            cwd=Path(self.setup.cwd),
+            variables=variables,
+            limits=self.limits,
         )
-        if self.isolation.is_sealed:
+        if self.isolation.is_isolated:
             _check_mount_points(layout)
-            return layout
-        own = {"HOME": str(copy.scratch / "home"), "TMPDIR": str(copy.scratch / "tmp")}
-        return replace(layout, variables=self.variables | own)
+        return layout
 
-    def _variables(self) -> dict[str, str]:
-        had = self.scene.variables or {"PATH": os.environ["PATH"], "LANG": "C.UTF-8"}
-        had = {
-            k: v
-            for k, v in had.items()
-            if not re.fullmatch(r"(?i)\w+_proxy|XDG_\w+|REHEARD_\w+", k)
-        }
-        if self.isolation.has_own_programs:
-            had = {k: v for k, v in had.items() if v.startswith(DUMMY) or "/" not in v}
-        had |= self.scene.task_variables
-        own_home = Path(had.get("HOME") or Path.home())
-        return had | {
-            "HOME": str(
-                own_home if len(own_home.parts) > 1 and own_home != self.root else "/home/user"
-            ),
-            "TMPDIR": "/tmp",
-            "PWD": self.scene.cwd,
-            # Replayed edits come too fast for Python to see that a .pyc is stale.
-            "PYTHONDONTWRITEBYTECODE": "1",
-        }
+    def changes_in(self, checkpoint: Checkpoint) -> dict[str, str | None]:
+        """Lists the workspace's files, ignored ones too, whose content differs from the start's.
 
-    def _installations(self, programs: Iterable[str], hidden: Sequence[Path]) -> set[Path]:
-        scene, needed = self.scene, list(programs)
-        if not self.isolation.has_own_programs:
-            needed += _USUAL_PROGRAMS
-            needed += (str(folder / "bin/python") for folder in self.dependencies.values())
-            for script in scene.grader and scene.grader.command, scene.setup:
-                needed += _PROGRAM_IN_SCRIPT.findall(script or "")
-        found = lending.installations(needed, scene.variables.get("PATH") or os.environ["PATH"])
-        # What is in the workspace comes from the snapshot.
-        return {p for p in found if not any(map(p.resolve().is_relative_to, (self.root, *hidden)))}
+        Each comes with its mode and id as in `Files`, or None if it is gone.
+        """
+        assert self._untouched is not None
+        changes = {}
+        for name, entry in checkpoint.items():
+            folder, *parts = name.split("/")
+            if folder == "layers" and parts[1:]:
+                parts[0] = self._overlays[int(parts[0])]
+            elif folder != "work":
+                continue
+            if ".git" in parts or any(map(is_litter, parts)):
+                continue
+            now, then = _as_in_git(entry), _as_in_git(self._untouched.entry(name))
+            if now != then or (entry and entry.kind in ("whiteout", "opaque")):
+                changes["/".join(parts)] = now
+        return changes
 
-    def _masks(self, hidden: Sequence[Path], asked: set[Path]) -> Iterator[Path]:
-        system = () if self.isolation.has_own_programs else lending.SYSTEM_FOLDERS
-        for folder in filter(Path.is_dir, [*self.lent, *system]):
-            real = folder.resolve()
-            inner = [folder / one.relative_to(real) for one in hidden if one.is_relative_to(real)]
-            if folder not in system:
-                inner += [path for path in folder.glob(".env*") if path.is_file()]
-                inner += folder.glob(".git")
-            if folder in asked:  # a socket answers even on a read-only mount
-                inner += filter(Path.is_socket, folder.rglob("*"))
-            for path in inner:
-                is_covered = any(other in path.parents for other in inner)
-                if path.exists() and not is_covered and not path.is_relative_to(self.root):
-                    yield path
+    def _drift(self) -> Drift:
+        setup, manifest = self.setup, self.details.manifest
+        if not manifest or (setup.origin is None and setup.setup_command):
+            return Drift([], [])
+        if setup.origin is None:
+            return Drift([], list(self.start.dependencies))
+        return drift(Path(setup.origin), self.start.dependencies, manifest)
 
-    def _restore(self, copy: "Workspace") -> None:
-        restore(self.objects, self.start, copy.folder)
-        for folder in copy.scratch / "tmp", copy.scratch / "home":
-            folder.mkdir()
-        (copy.folder / Path(self.scene.cwd).relative_to(self.root)).mkdir(
-            parents=True, exist_ok=True
-        )
-        if not self._is_tried:  # or a sandbox that cannot start would look like failing actions
-            trial = copy.run("true", seconds=600)
-            if trial.exit_code:
-                raise SandboxError(
-                    f"the sandbox does not start: {one_line(trial.output, 300)}; if this is "
-                    "already a throwaway container, pass --sandbox none"
-                )
-            self._is_tried = True
+    def _is_overlaid(self, source: Path) -> bool:
+        return source.is_dir() and not source.is_symlink() and self.isolation.has_overlays()
 
-    def _set_up(self, script: str) -> Path:
-        """The workspace after its set-up: the only step with a network, and run just once."""
-        done = setup_folder(self.scene, is_sealed=self.isolation.is_sealed)
-        with done.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+    def _make_start(self, stack: ExitStack) -> Start:
+        if self.setup.setup_command:
+            return Start(self._run_setup(self.setup.setup_command), {})
+        folder = stack.enter_context(_scratch_folder())
+        self._restore(folder)
+        return Start(folder, {f"work/{name}": it[7:] for name, it in self.first_files.items()})
+
+    def _restore(self, scratch: Path) -> None:
+        for name in TRACKED:
+            (scratch / name).mkdir()
+        work = scratch / "work"
+        restore(self.store, self.start, work)
+        (work / Path(self.setup.cwd).relative_to(self.root)).mkdir(parents=True, exist_ok=True)
+        for name, source in self._large.items():
+            hidden = [
+                Path(it).relative_to(name) for it in self._hidden if it.startswith(f"{name}/")
+            ]
+            if name in self._overlays:
+                (upper := scratch / "layers" / str(self._overlays.index(name))).mkdir()
+                for path in hidden:
+                    (upper / path).parent.mkdir(parents=True, exist_ok=True)
+                    os.mknod(upper / path, stat.S_IFCHR)  # an overlay's mark for a deleted path
+            elif not _is_huge_file(source):
+                _copy([source], (work / name).parent)
+                for path in hidden:
+                    remove(work / name / path)
+
+    def _run_setup(self, script: str) -> Path:
+        """Returns the workspace after its set-up: the only step with a network, run just once."""
+        done = setup_folder(self.setup, is_isolated=self.isolation.is_isolated).resolve()
+        with locked(done.with_suffix(".lock")):
             if not done.with_suffix(".done").exists():
                 shutil.rmtree(done, ignore_errors=True)
                 done.mkdir()
-                copy = Workspace(self, done.resolve())
-                self._restore(copy)
+                self._restore(done)
                 network = {k: v for k, v in os.environ.items() if _FOR_SETUP.fullmatch(k)}
-                ran = copy.run(script, seconds=_SETUP_SECONDS, variables=network, network=True)
+                workspace = Workspace(self, done, Start(done, {}), {})
+                ran = workspace.run(script, seconds=_SETUP_SECONDS, variables=network, network=True)
                 if ran.exit_code:
                     raise SandboxError(f"the task's setup failed: {ran.limit or ran.last_line}")
+                for cache in (done / "home" / name for name in _DOWNLOAD_CACHES):
+                    if cache.resolve() == cache:
+                        remove(cache)
                 done.with_suffix(".done").touch()
         return done
 
 
 class Workspace:
-    """A workspace, with the /tmp and home folder that go with it."""
+    """A copy of a workspace, with the /tmp and home folder that go with it."""
 
-    def __init__(self, stage: Sandbox, scratch: Path) -> None:
-        self.stage, self.scratch = stage, scratch
-        self.folder = scratch / "work"
-        self.view = GitIndex(stage.objects, self.folder, scratch / "index")
+    def __init__(self, sandbox: Sandbox, scratch: Path, start: Start, state: Checkpoint) -> None:
+        self.sandbox, self.scratch, self.folder = sandbox, scratch, scratch / "work"
+        self.tracker = Tracker(scratch, start, state)
+        self._start, self.stage = start, sandbox
+
+    def shell(
+        self, variables: Mapping[str, str] = {}, *, network: bool = False, strict_root: bool = False
+    ) -> Shell:
+        """Starts the sandbox on this copy. Raises SandboxError if it does not start."""
+        layout = self.sandbox.layout(self.scratch)
+        variables = {**layout.variables, **variables}
+        layout = replace(layout, variables=variables, network=network, strict_root=strict_root)
+        return Shell(self.sandbox.isolation, layout, self.scratch, self.relocated)
 
     def run(
         self,
@@ -198,66 +218,141 @@ class Workspace:
         variables: Mapping[str, str] = {},
         network: bool = False,
     ) -> Finished:
-        layout = self.stage.layout(self)
-        layout = replace(layout, variables={**layout.variables, **variables}, network=network)
-        call = self.stage.isolation.invocation(layout, ["/bin/sh", "-c", self.relocated(script)])
-        done = None
-        try:
-            done = run_limited(
-                call.command,
-                seconds=seconds,
-                stdin=self.relocated(stdin),
-                folder=call.folder,
-                environment=call.variables,
-            )
-        finally:
-            if done is None or done.limit:
-                self.stage.isolation.stop(layout)
-        return done
+        """Runs a shell script in a sandbox of its own. No process outlives it."""
+        with self.shell(variables, network=network) as shell:
+            return shell.run(script, seconds=seconds, stdin=stdin)
+
+    def apply(self, patch: bytes) -> bool:
+        """Applies a patch as SWE-bench's harness does, and returns whether it fitted."""
+        file = "/tmp/reheard.patch" if self.sandbox.isolation.is_isolated else '"$TMPDIR/a.patch"'
+        script = f"cd {shlex.quote(str(self.sandbox.root))}; cat >{file}; {_APPLY.format(file)}"
+        script += f'; status=$?; rm {file}; exit "$status"'
+        text = patch.decode(errors="surrogateescape")
+        return self.run(script, seconds=120, stdin=text).exit_code == 0
 
     def relocated(self, text: str) -> str:
-        """Without a sandbox, the workspace's own path would lead to the user's real files."""
-        if self.stage.isolation.is_sealed:
+        """Rewrites the workspace's own path where, with no sandbox, it leads to the real files."""
+        if self.sandbox.isolation.is_isolated:
             return text
-        root = re.escape(str(self.stage.root))
+        root = re.escape(str(self.sandbox.root))
         return re.sub(rf"(?<![\w./-]){root}(?![\w.-])", lambda _: str(self.folder), text)
 
-    def files(self, *, keep_content: bool = False) -> Files:
-        stage = self.stage
-        lent = [f"/{inside.relative_to(stage.root)}" for inside in stage.dependencies]
-        names = present(self.view, [*stage.ignored, *lent], stage.first_files)
-        self.view.update(set(names), keep_content=keep_content)
-        return self.view.files()
+    def changes(self) -> dict[str, str | None]:
+        """Lists the files, ignored ones too, that differ from the start's."""
+        return self.sandbox.changes_in(self.tracker.checkpoint())
+
+    def files(self) -> Files:
+        """Lists the files that git does not ignore, as they are now."""
+        return self.sandbox.store.files(self.tree())
 
     def tree(self) -> str:
-        """Keep the files as they are now."""
-        self.view.index.unlink(missing_ok=True)  # it may name content that was never kept
-        self.files(keep_content=True)
-        return self.view.tree()
+        """Stores the files that git does not ignore, and returns the id of their tree."""
+        sandbox = self.sandbox
+        with sandbox.store.view(self.folder, sandbox.start.tree) as index:
+            large = [f"/{name}" for name in sandbox.start.dependencies]
+            names = set(index.unignored([*sandbox.details.ignored, *large]))
+            touched = self.changes()
+            if sandbox.setup.setup_command:  # its start is not the snapshot
+                touched = dict.fromkeys(sandbox.first_files, "") | touched
+            gone = {name for name, now in touched.items() if now is None}
+            index.remove(gone & sandbox.first_files.keys())
+            kept = touched.keys() & sandbox.first_files.keys()
+            index.add((names - sandbox.first_files.keys()) | (kept - gone))
+            return index.tree()
+
+    def check_out(self, tree: str, names: Iterable[str]) -> None:
+        """Makes these files as they are in `tree`, and deletes those that it lacks."""
+        names = set(names)
+        with self.sandbox.store.view(self.folder, tree) as index:
+            held = index.files().keys() & names
+            for path in (self.folder / name for name in names - held):
+                if path.parent.resolve() == path.parent:
+                    remove(path)
+            index.check_out(held)
+
+    def reset_to(self, tree: str) -> None:
+        """Turns a fresh copy into the workspace whose files are `tree`."""
+        self.check_out(tree, changed(self.files(), self.sandbox.store.files(tree)))
+
+    def drop_racy_bytecode(self) -> None:
+        """Deletes the bytecode of sources that were just written.
+
+        Python judges it by whole seconds, and a replayed edit follows the last one sooner.
+        """
+        lately = time.time_ns() - 2 * 10**9
+        for name, entry in self.tracker.latest.items():
+            if name.endswith(".py") and entry and entry.time_ns > lately:
+                source = self.scratch / name
+                folder = source.with_name("__pycache__")
+                if folder.resolve() == folder:
+                    for file in folder.glob(f"{glob.escape(source.stem)}.*"):
+                        remove(file)
 
     @contextmanager
     def fork(self) -> Iterator["Workspace"]:
-        with TemporaryDirectory(prefix="reheard-", ignore_cleanup_errors=True) as scratch:
-            _copy_into(self.scratch, Path(scratch))
-            yield Workspace(self.stage, Path(scratch).resolve())
+        """Yields a further copy, with the files that this one has now."""
+        with _copy_of(self.sandbox, self._start, self.scratch, self.tracker.checkpoint()) as copy:
+            yield copy
 
 
-def setup_folder(scene: RunSetup, *, is_sealed: bool) -> Path:
-    key = repr((scene.start, scene.setup, scene.image, scene.root, is_sealed))
-    return private_folder("setups") / hashlib.sha256(key.encode()).hexdigest()[:16]
+def setup_folder(setup: RunSetup, *, is_isolated: bool) -> Path:
+    """Returns where the result of a task's set-up is cached."""
+    assert setup.start is not None
+    history = setup.start.read_details(GitStore()).history
+    files = setup.start.tree, setup.start.ignored_tree, history and history.head
+    key = files, setup.setup_command, setup.task_variables, setup.image, setup.root, is_isolated
+    return private_folder("setups") / hashlib.sha256(repr(key).encode()).hexdigest()[:16]
 
 
-def _copy_into(source: Path, target: Path) -> None:
+def remove(path: Path) -> None:
+    """Deletes a file, a link or a folder, if there is one."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            path.unlink()
+
+
+@contextmanager
+def _scratch_folder() -> Iterator[Path]:
+    with TemporaryDirectory(prefix="reheard-", ignore_cleanup_errors=True) as scratch:
+        yield Path(scratch).resolve()
+
+
+@contextmanager
+def _copy_of(
+    sandbox: Sandbox, start: Start, source: Path, state: Checkpoint
+) -> Iterator[Workspace]:
+    with _scratch_folder() as scratch:
+        _copy([source / name for name in TRACKED], scratch)
+        yield Workspace(sandbox, scratch, start, state)
+
+
+def _copy(sources: Iterable[Path], folder: Path) -> None:
     # Unlike shutil, cp copies pipes and sockets as such, and never follows a link.
-    done = subprocess.run(["cp", "-a", f"{source}/.", target], capture_output=True, check=False)
+    done = subprocess.run(["cp", "-a", *sources, folder], capture_output=True, check=False)
     if done.returncode:
         raise SandboxError(f"cannot copy the workspace: {one_line(os.fsdecode(done.stderr), 200)}")
 
 
+def _is_huge_file(path: Path) -> bool:
+    return path.is_file() and path.lstat().st_size > _LARGEST_FILE_COPIED
+
+
+def _as_in_git(entry: Entry | None) -> str | None:
+    if entry and entry.kind == "file":
+        return f"{'100755' if entry.mode & stat.S_IXUSR else '100644'} {entry.content}"
+    if entry and entry.kind == "link":
+        return f"120000 {blob_id(os.fsencode(entry.content))}"
+    return None
+
+
 def _check_mount_points(layout: Layout) -> None:
-    """The launcher makes these folders with the user's rights, so a link that an earlier action
-    left on the way to one could lead it out of the copy."""
-    for point in (*layout.writable, *layout.lent, *layout.dependencies):
+    """Raises if an action left a link on the way to a mount point.
+
+    The launcher makes those folders with the user's rights, and could be led out of the copy.
+    """
+    for point in (*layout.writable, *layout.read_only, *layout.overlays):
         for inside, host in layout.writable.items():
             if inside in point.parents:
                 path = host / point.relative_to(inside)

@@ -1,19 +1,26 @@
 """`record`."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
 from reheard.cli import options
-from reheard.cli.recording_options import bridge_options, proxy_options, settings_from, tool_options
+from reheard.cli.recording_options import tool_options, with_settings
+from reheard.cli.sandbox_options import with_sandbox
 from reheard.cli.views import notices
+
+if TYPE_CHECKING:
+    from reheard.lab.record.session import Settings
+    from reheard.sandbox.options import SandboxOptions
+    from reheard.sandbox.tasks.task import Task
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@proxy_options
-@bridge_options
+@with_settings
 @tool_options
-@options.staging
+@options.task
+@options.grade
+@with_sandbox
 @click.option(
     "--no-snapshot",
     "snapshot",
@@ -22,7 +29,16 @@ from reheard.cli.views import notices
     help="Keep no copy of the workspace.",
 )
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
-def record(**given: Any) -> None:
+def record(
+    settings: "Settings",
+    sandbox: "SandboxOptions",
+    command: tuple[str, ...],
+    timeout: float | None,
+    variables: dict[str, str],
+    task: "Task | None",
+    grade: str | None,
+    snapshot: bool,
+) -> None:
     """Run a tool, and record its model calls.
 
     The tool runs where you stand, keeps its terminal, signals and exit code, and needs no
@@ -37,7 +53,16 @@ def record(**given: Any) -> None:
     from reheard.cli.views.record import say_outcome
     from reheard.lab.record import run as lab
 
+    job = lab.Job(
+        command=command,
+        variables=variables,
+        timeout=timeout,
+        grade=grade,
+        task=task,
+        sandbox=sandbox,
+        snapshot=snapshot,
+    )
     with notices.held():
-        recorded = lab.record(options.build(lab.Job, given), settings_from(given))
+        recorded = lab.record(job, settings)
     say_outcome(recorded)
     raise click.exceptions.Exit(recorded.exit_code)

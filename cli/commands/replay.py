@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from reheard.cli import options
+from reheard.cli.sandbox_options import with_sandbox
 from reheard.cli.views import notices
 
 _GATES = ("lost", "changed", "recovered", "missed")
@@ -58,7 +59,9 @@ def _gates(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) 
     help="For one reply.",
 )
 @click.option("--execute", is_flag=True, help="Run each parser's actions in a sandbox, and grade.")
-@options.staging
+@options.task
+@options.grade
+@with_sandbox
 @click.option(
     "--runner",
     "runners",

@@ -6,6 +6,7 @@ import click
 
 from reheard.cli import options
 from reheard.cli.recording_options import bridge_options, proxy_options, settings_from, tool_options
+from reheard.cli.sandbox_options import with_sandbox
 from reheard.cli.views import notices
 
 
@@ -31,7 +32,9 @@ def _round_or_auto(ctx: click.Context, param: click.Parameter, value: str | None
 @proxy_options
 @bridge_options
 @tool_options
-@options.staging
+@options.task
+@options.grade
+@with_sandbox
 @click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
 def rerun(name: str, **given: Any) -> None:
     """Run today's tool against a run's recorded replies.

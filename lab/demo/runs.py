@@ -14,6 +14,7 @@ from reheard.lab.demo import stories
 from reheard.lab.demo.model import scripted_model
 from reheard.lab.record.run import Job, record
 from reheard.lab.record.session import Settings
+from reheard.sandbox.options import SandboxOptions
 from reheard.sandbox.prepare import setup_for
 from reheard.sandbox.tasks.task import load_task
 from reheard.sandbox.workspace import Sandbox
@@ -37,7 +38,7 @@ class Demo:
     def sandbox(self) -> str:
         """These commands are our own, so they may run where no sandbox can."""
         try:
-            with Sandbox(setup_for(self.task)).fresh():
+            with Sandbox(setup_for(self.task)).fresh() as workspace, workspace.shell():
                 return "auto"
         except SandboxError:
             return "none"
@@ -70,7 +71,7 @@ class Demo:
             command=[*_AGENT, "--model", model, *options, "--max-rounds", "8", "{prompt}"],
             variables=_VARIABLES,
             task=self.task,
-            sandbox=self.sandbox,
+            sandbox=SandboxOptions(kind=self.sandbox),
             output=subprocess.DEVNULL,
         )
         with scripted_model({model: script}) as upstream:

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,24 +11,22 @@ from msgspec import structs
 
 from reheard.common.errors import InputError, SandboxError
 from reheard.lab.record.process import RUN_VARIABLE, run_tool, with_proxy_env
-from reheard.lab.record.sandboxed import keys_for, run_sandboxed, stage_for
+from reheard.lab.record.sandboxed import keys_for, run_sandboxed
 from reheard.lab.record.session import Recorded, Recording, Settings
+from reheard.lab.record.tool_command import sandboxed_command, tool_name
 from reheard.proxy.bridge.rewrite import BridgeSettings
 from reheard.sandbox.dummies import DUMMY, USUAL_KEYS, with_dummies
 from reheard.sandbox.grading.grade import grade, grade_in_place
 from reheard.sandbox.grading.grader import Grader
+from reheard.sandbox.options import SandboxOptions
 from reheard.sandbox.prepare import setup_for
 from reheard.sandbox.run_setup import RunSetup
 from reheard.sandbox.snapshots import snapshot
-from reheard.sandbox.snapshots.git_store import GitStore
+from reheard.sandbox.snapshots.git_store import GitStore, work_tree_of
 from reheard.sandbox.tasks.task import Task
 from reheard.traces.store.find import home
 
 log = logging.getLogger(__name__)
-
-_LAUNCHER = re.compile(
-    r"python[\d.]*|node|bun|deno|npx|uvx?|pipx|env|run|(ba|z)?sh|-\w*|--.*|.*=.*"
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,66 +39,71 @@ class Job:
     grade: str | None = None
     task: Task | None = None
     """With one, the tool works on a copy in the sandbox. Without, where the user stands."""
-    sandbox: str = "auto"
-    mounts: Sequence[Path] = ()
+    sandbox: SandboxOptions = field(default_factory=SandboxOptions)
     snapshot: bool = True
     output: int | None = None
     """Where the tool's standard output and error go, if not to ours."""
 
 
 def record(job: Job, settings: Settings) -> Recorded:
-    environment, here = {**os.environ, **job.variables}, Path.cwd()
+    """Runs a tool, records its calls, and grades its work if there is a grader."""
+    job, here = _filled_in(job, settings), Path.cwd()
+    environment = {**os.environ, **job.variables}
+    if not job.task and shutil.which(job.command[0], path=environment.get("PATH")) is None:
+        raise InputError(f"cannot run {job.command[0]}: no such program, or it is not executable")
+    if job.sandbox.image and not job.task:
+        raise InputError("--image needs --task; without one the tool runs where you stand")
+    settings = replace(settings, tool=settings.tool or tool_name(job.command))
+    root = job.task.path(job.task.workspace) if job.task else _work_tree(here)
+    recording = Recording(settings, environment, [here, root or here])
+    environment = recording.environment = _holding_dummies(environment, settings.bridge)
+    recording.details.command = job.command
+    recording.redactor.scrub_command(job.command)  # it learns the secrets there
+    if job.task:
+        setup = setup_for(job.task, [recording.folder])
+    else:
+        setup = _setup_here(root if job.snapshot else None, recording)
+    grader = setup.grader
+    if job.grade:
+        grader = structs.replace(grader or Grader(command=""), command=job.grade)
+    setup = structs.replace(
+        setup,
+        grader=grader,
+        command=tuple(job.command),
+        launched_from=str(here),
+        variables=with_dummies(environment, recording.redactor),
+        mounts=(*setup.mounts, *map(str, job.sandbox.mounts)),
+        image=job.sandbox.image or setup.image,
+        timeout=job.timeout or setup.timeout,
+    )
+    recording.details.workspace = setup.cwd
+    if job.task:
+        recording.details.task = job.task.name
+        _on_a_copy(job, recording, setup)
+    else:
+        _in_place(job, recording, setup)
+    return recording.recorded()
+
+
+def _filled_in(job: Job, settings: Settings) -> Job:
+    """Puts the model and the prompt in place of {model} and {prompt}."""
     said = " ".join([*job.command, *job.variables.values()])
     if "{base_url}" in said and not settings.upstream:
         raise InputError("{base_url} needs --upstream, to say where those calls should go")
     if "{model}" in said and not settings.bridge.model:
         raise InputError("{model} needs --model, to say which")
-    model = settings.bridge.model or ""
-    job = replace(job, command=[word.replace("{model}", model) for word in job.command])
-    environment |= {name: value.replace("{model}", model) for name, value in job.variables.items()}
-    if job.task:
-        job = replace(
-            job, command=[word.replace("{prompt}", job.task.prompt) for word in job.command]
-        )
-    elif "{prompt}" in job.command:
+    if "{prompt}" in job.command and not job.task:
         raise InputError("{prompt} needs --task, to say what the prompt is")
-    elif shutil.which(job.command[0], path=environment.get("PATH")) is None:
-        raise InputError(f"cannot run {job.command[0]}: no such program, or it is not executable")
-    settings = replace(settings, tool=settings.tool or tool_name(job.command))
-    workspace = job.task.path(job.task.workspace) if job.task else snapshot.work_tree_of(here)
-    recording = Recording(settings, environment, [here, workspace or here])
-    environment = recording.environment = _holding_dummies(environment, settings.bridge)
-    recording.facts["command"] = tuple(recording.redactor.scrub_command(job.command))
-    scene = (
-        setup_for(job.task, [recording.folder])
-        if job.task
-        else _scene_here(job, recording, workspace)
-    )
-    loaded = {} if job.task else _keys_in(recording.dotenv)
-    grader = scene.grader
-    if job.grade:
-        grader = structs.replace(grader or Grader(command=""), command=job.grade)
-    scene = structs.replace(
-        scene,
-        grader=grader,
-        command=tuple(job.command),
-        launched_from=str(here),
-        variables=with_dummies(loaded | environment, recording.redactor),
-        mounts=tuple(map(str, job.mounts)),
-        timeout=job.timeout or scene.timeout,
-    )
-    recording.facts |= {"workspace": scene.cwd, "task": job.task and job.task.name}
-    (_on_a_copy if job.task else _in_place)(job, recording, scene)
-    return recording.recorded()
-
-
-def _keys_in(dotenv: Mapping[str, str]) -> dict[str, str]:
-    """A snapshot leaves out an ignored `.env`, but a tool that loads it needs a key to start."""
-    return {name: value for name, value in dotenv.items() if name.endswith("_API_KEY")}
+    model = settings.bridge.model or ""
+    command = [word.replace("{model}", model) for word in job.command]
+    if job.task:
+        command = [word.replace("{prompt}", job.task.prompt) for word in command]
+    variables = {name: value.replace("{model}", model) for name, value in job.variables.items()}
+    return replace(job, command=command, variables=variables)
 
 
 def _holding_dummies(environment: dict[str, str], bridge: BridgeSettings) -> dict[str, str]:
-    """Where the proxy holds the key, the tool needs only something to start with."""
+    """Takes the key out of the tool's variables, where the proxy holds it."""
     if not (bridge.key_env or bridge.key_command):
         return environment
     key = environment.get(bridge.key_env or "")
@@ -109,55 +111,57 @@ def _holding_dummies(environment: dict[str, str], bridge: BridgeSettings) -> dic
     return environment | {name: DUMMY + name for name in (*USUAL_KEYS, *holders)}
 
 
-def _scene_here(job: Job, recording: Recording, root: Path | None) -> RunSetup:
+def _work_tree(here: Path) -> Path | None:
+    try:
+        return work_tree_of(here)
+    except SandboxError as error:  # the recording matters more
+        log.warning("no snapshot was kept: %s", error, exc_info=True)
+        return None
+
+
+def _setup_here(root: Path | None, recording: Recording) -> RunSetup:
     here = Path.cwd()
-    if root and job.snapshot:
+    if root:
         try:
             start = snapshot.take(GitStore(), root, [home(), recording.folder])
             return RunSetup(root=str(root), cwd=str(here), start=start, origin=str(root))
-        except (SandboxError, OSError) as error:  # the recording matters more
-            log.warning("no snapshot was kept: %s", error)
+        except (SandboxError, OSError) as error:
+            log.warning("no snapshot was kept: %s", error, exc_info=True)
     return RunSetup(root=str(here), cwd=str(here))
 
 
-def _in_place(job: Job, recording: Recording, scene: RunSetup) -> None:
+def _in_place(job: Job, recording: Recording, setup: RunSetup) -> None:
+    details = recording.details
     with recording.running():
-        recording.keep(scene)
+        recording.keep(setup)
         command, variables = with_proxy_env(recording.proxy, job.command, recording.environment)
         variables[RUN_VARIABLE] = recording.id
         exit = run_tool(
-            command, variables, Path(scene.cwd), timeout=scene.timeout, output=job.output
+            command, variables, Path(setup.cwd), timeout=setup.timeout, output=job.output
         )
-        recording.facts |= {"ended": exit.ended, "exit_code": exit.code}
-        if scene.start:
+        details.ended, details.exit_code = exit.ended, exit.code
+        if setup.start:
             try:
-                end = snapshot.take_again(GitStore(), scene.start, Path(scene.root))
-                recording.keep(structs.replace(scene, end=end), scene.start.tree)
+                end = snapshot.take_again(GitStore(), setup.start, Path(setup.root))
+                recording.keep(structs.replace(setup, end=end), setup.start.tree)
             except (SandboxError, OSError) as error:
-                log.warning("the final diff was not kept: %s", error)
+                log.warning("the final diff was not kept: %s", error, exc_info=True)
         if job.grade:
-            recording.note_grade(grade_in_place(job.grade, Path(scene.cwd), recording.environment))
+            details.grade = grade_in_place(job.grade, Path(setup.cwd), recording.environment)
 
 
-def _on_a_copy(job: Job, recording: Recording, scene: RunSetup) -> None:
-    stage, command = stage_for(scene, job.sandbox, job.mounts, [recording.folder])
-    recording.seal(keys_for(scene.variables, recording.environment))
-    with stage.fresh() as copy, recording.running():
-        recording.keep(scene)
-        start = copy.tree() if scene.setup else stage.start.tree
-        exit = run_sandboxed(recording, copy, command, job.output)
-        recording.facts |= {"ended": exit.ended, "exit_code": exit.code}
-        recording.keep(structs.replace(scene, end=copy.tree()), start)
-        if scene.grader:
-            recording.note_grade(grade(copy, scene.grader))
-
-
-def tool_name(command: Sequence[str]) -> str:
-    """`aider` for `python -m aider`, and `agent` for `node ./agent.js`."""
-    names = [Path(word).name for word in command]
-    for word, name in zip(command, names, strict=True):
-        if word in ("-c", "-e"):
-            break
-        if not _LAUNCHER.fullmatch(name):
-            return re.sub(r"\.(py|[cm]?js|ts|sh)$", "", name)
-    return names[0]
+def _on_a_copy(job: Job, recording: Recording, setup: RunSetup) -> None:
+    tool = sandboxed_command(setup)
+    sandbox = job.sandbox.open(
+        setup, programs=tool.programs, mounts=tool.mounts, secret=[recording.folder]
+    )
+    setup = structs.replace(setup, was_isolated=sandbox.isolation.is_isolated)
+    recording.seal(keys_for(setup.variables, recording.environment))
+    with sandbox.fresh() as workspace, recording.running():
+        recording.keep(setup)
+        start = workspace.tree()
+        exit = run_sandboxed(recording, workspace, tool.words, job.output)
+        recording.details.ended, recording.details.exit_code = exit.ended, exit.code
+        recording.keep(structs.replace(setup, end=workspace.tree()), start)
+        if setup.grader:
+            recording.details.grade = grade(workspace, setup.grader)

@@ -35,7 +35,7 @@ class Executor:
 
     def command_for(self, action: Action) -> Command | None:
         """None for an action that only the tool which offered it can perform."""
-        code = action if isinstance(action, Code) else _as_code(action.name, action.arguments)
+        code = as_code(action)
         if code is None:
             return None
         family = language_family(code.language or "bash")
@@ -51,9 +51,11 @@ class Executor:
         return Command(script, f"{code.code}\n")
 
 
-def _as_code(name: str, arguments: object) -> Code | None:
-    fields = as_object(arguments)
-    language = _TOOLS.get(language_family(name))
+def as_code(action: Action) -> Code | None:
+    if isinstance(action, Code):
+        return action
+    fields = as_object(action.arguments)
+    language = _TOOLS.get(language_family(action.name))
     source = fields.get("command") or fields.get("cmd") or fields.get("code")
     if isinstance(source, list):
         source = shlex.join(map(str, source))

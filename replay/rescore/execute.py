@@ -17,11 +17,12 @@ from reheard.replay.rescore.commands import ACTION_SECONDS, Executor
 from reheard.replay.rescore.evidence import Trial, Writes, inconclusive, judge, limit_reached
 from reheard.sandbox.grading.grade import grade
 from reheard.sandbox.grading.grader import Grader
+from reheard.sandbox.options import SandboxOptions
 from reheard.sandbox.prepare import graded_by, setup_for
 from reheard.sandbox.run_setup import RunSetup, load_setup
 from reheard.sandbox.snapshots.git_store import Files, changed
 from reheard.sandbox.tasks.task import Task
-from reheard.sandbox.workspace import Sandbox, Workspace
+from reheard.sandbox.workspace import Workspace
 from reheard.traces.redaction.redactor import MARKER
 from reheard.traces.schema.grade import Result
 from reheard.traces.schema.outcome import Outcome
@@ -34,8 +35,7 @@ class SetupOverrides:
 
     task: Task | None = None
     grade: str | None = None
-    sandbox: str = "auto"
-    mounts: Sequence[Path] = ()
+    sandbox: SandboxOptions = field(default_factory=SandboxOptions)
 
     def setup_for(self, run: Run) -> tuple[RunSetup | None, Result | None]:
         """The scene, and the recorded result if this scene's grader can be held to it."""
@@ -98,13 +98,7 @@ class Rescorer:
         if obstacle := self._obstacle(replayed):
             return inconclusive(recorded, obstacle)
         programs = [shlex.split(line)[0] for line in self.executor.runners.values()]
-        stage = Sandbox(
-            scene,
-            self.staging.sandbox,
-            programs=programs,
-            lent=self.staging.mounts,
-            secret=[run.folder],
-        )
+        stage = self.staging.sandbox.open(scene, programs=programs, secret=[run.folder])
         with ExitStack() as copies:
             walk = _Walk(self, replayed, scene.grader, copies, copies.enter_context(stage.fresh()))
             try:

@@ -1,9 +1,10 @@
-"""Which of the host's files a program needs in order to run. Those are lent read-only."""
+"""Finds the host's files that programs need in order to run. Those are mounted read-only."""
 
 import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -12,24 +13,41 @@ from reheard.common.jsonutil import as_object, as_text, loads_or_none
 SYSTEM_FOLDERS = tuple(
     map(Path, ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store"))
 )
+SCRIPT_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh")
 
-_VERSION_MANAGERS = {
-    ".pyenv",
-    ".nvm",
-    ".asdf",
-    ".volta",
-    ".rbenv",
-    ".rustup",
-    ".bun",
-    "mise",
-    "fnm",
-}
-_SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh")
+_PACKAGE_ROOTS = frozenset(
+    {
+        ".pyenv",
+        ".nvm",
+        ".asdf",
+        ".volta",
+        ".rbenv",
+        ".rustup",
+        ".bun",
+        "mise",
+        "fnm",
+        "node_modules",
+    }
+)
+
+
+def on_path(search_path: str) -> set[Path]:
+    """Returns the folders of a PATH that the system does not hold, and what their programs need."""
+    folders = [Path(folder) for folder in search_path.split(os.pathsep) if folder.startswith("/")]
+    mounts: set[Path] = set()
+    for folder in filter(may_mount, filter(Path.is_dir, folders)):
+        installation = set(_installation_of(folder / "program")) - {folder / "program"}
+        mounts |= installation or {folder}
+        with suppress(OSError):
+            # An installation brings its scripts' interpreter; a link may lead anywhere.
+            programs = [file for file in folder.iterdir() if not installation or file.is_symlink()]
+            mounts |= installations(map(str, programs), search_path)
+    return set(filter(may_mount, mounts))
 
 
 def installations(programs: Iterable[str], search_path: str) -> set[Path]:
-    """What holds each program, its links, its interpreter and its packages."""
-    lent: set[Path] = set()
+    """Returns what holds each program, its links, its interpreter and its packages."""
+    mounts: set[Path] = set()
     pending = [shutil.which(program, path=search_path) for program in programs]
     seen: set[Path] = set()
     while pending:
@@ -37,18 +55,19 @@ def installations(programs: Iterable[str], search_path: str) -> set[Path]:
         if found is None or (file := Path(os.path.abspath(found))) in seen:  # noqa: PTH100
             continue
         seen.add(file)
-        lent.update(_holders(file))
+        if mounts.isdisjoint(file.parents):
+            mounts.update(_installation_of(file))
         if file.is_symlink():
             pending.append(str(file.parent.resolve() / file.readlink()))
         elif file.is_file():
-            pending += (shutil.which(word, path=search_path) for word in _interpreter(file))
+            pending += (shutil.which(word, path=search_path) for word in shebang_of(file))
         pending += (str(venv / "bin/python") for venv in file.parents[1:2] if _is_venv(venv))
-    return {path for path in lent if may_lend(path)}
+    return set(filter(may_mount, mounts))
 
 
 def named_in(word: str, folder: Path) -> tuple[str, Path] | None:
-    """The file that a word of a command names, as in `x.py`, `--config=x.yaml` or `x.py:parse`:
-    as it is written there, and where it is."""
+    """Finds the file that a word of a command names, as in `x.py`, `--config=x.yaml` or
+    `x.py:parse`. Returns the name as it is written there, and where the file is."""
     value = word.partition("=")[2]
     for name in filter(None, (word, value, (value or word).rpartition(":")[0])):
         if os.path.exists(path := os.path.normpath(folder / name)):  # noqa: PTH110
@@ -57,19 +76,21 @@ def named_in(word: str, folder: Path) -> tuple[str, Path] | None:
 
 
 def with_siblings(script: Path) -> list[Path]:
-    """A script and the code beside it that it may import, but no other kind of file."""
-    if script.suffix not in _SCRIPTS:
-        return [script]
+    """Returns a script and the code that it may import, but no other kind of file."""
     folder = script.parent
-    if not may_lend(folder):
+    if script.suffix not in SCRIPT_SUFFIXES or not may_mount(folder):
         return [script]
-    packages = (marker.parent for marker in folder.glob("*/__init__.py"))
-    modules = [*folder.glob("node_modules"), *folder.glob("package.json")]
-    return [*folder.glob(f"*{script.suffix}"), *(packages if script.suffix == ".py" else modules)]
+    code = [script, *folder.glob(f"*{script.suffix}")]
+    if script.suffix == ".py":
+        return code + [marker.parent for marker in folder.glob("*/__init__.py")]
+    # Node looks for packages in each folder above, where npm hoists them.
+    hoisted = (parent / "node_modules" for parent in script.parents)
+    return [*code, *folder.glob("package.json"), *filter(Path.is_dir, hoisted)]
 
 
-def may_lend(path: Path) -> bool:
-    """Never a folder so wide that it holds the home folder or everyone's temporary files."""
+def may_mount(path: Path) -> bool:
+    """False for a folder so wide that it holds the home folder or everyone's temporary files, and
+    for what belongs to the system."""
     real = path.resolve()
     wide = (Path.home().resolve(), Path.home().resolve() / ".local", Path("/tmp"), Path("/var/tmp"))
     private = ("/proc", "/sys", "/dev", "/run", "/etc")
@@ -80,21 +101,29 @@ def may_lend(path: Path) -> bool:
     )
 
 
+def shebang_of(script: Path) -> list[str]:
+    """Returns the programs that a script's first line names."""
+    try:
+        with script.open("rb") as stream:
+            first = stream.readline(512)
+    except OSError:
+        return []
+    return re.findall(r"(?<!\S)[^-\s]\S*", os.fsdecode(first[2:])) if first[:2] == b"#!" else []
+
+
 def _is_venv(folder: Path) -> bool:
     return (folder / "pyvenv.cfg").is_file()
 
 
-def _holders(file: Path) -> Iterator[Path]:
+def _installation_of(file: Path) -> Iterator[Path]:
     prefix = file.parent.parent
-    outermost = (
-        p for p in reversed(file.parents) if p.name in (*_VERSION_MANAGERS, "node_modules")
-    )
+    package_roots = (folder for folder in reversed(file.parents) if folder.name in _PACKAGE_ROOTS)
     if _is_venv(prefix):
         yield prefix
         yield from _editable_projects(prefix)
-    elif holder := next(outermost, None):
-        yield holder
-    elif file.parent.name == "bin" and (prefix / "lib").is_dir() and may_lend(prefix):
+    elif outermost := next(package_roots, None):
+        yield outermost
+    elif file.parent.name == "bin" and (prefix / "lib").is_dir() and may_mount(prefix):
         yield prefix
     else:
         yield file
@@ -105,12 +134,3 @@ def _editable_projects(venv: Path) -> Iterator[Path]:
         origin = as_object(loads_or_none(record.read_bytes()))
         if as_object(origin.get("dir_info")).get("editable"):
             yield Path(unquote(urlsplit(as_text(origin.get("url"))).path))
-
-
-def _interpreter(script: Path) -> list[str]:
-    try:
-        with script.open("rb") as stream:
-            first = stream.readline(512)
-    except OSError:
-        return []
-    return re.findall(r"(?<!\S)[^-\s]\S*", os.fsdecode(first[2:])) if first[:2] == b"#!" else []

@@ -4,16 +4,16 @@ It is pointed at a folder from outside. A folder's own `.git` is never consulted
 recorded action may have put hooks or filters into it.
 """
 
-import fcntl
 import os
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from reheard.common.errors import SandboxError
+from reheard.common.files import lock
 from reheard.traces.store.find import private_folder
 
 type Files = dict[str, str]
@@ -29,38 +29,75 @@ _OWN_SETTINGS = {
 }
 
 
+class GitRefusedError(SandboxError):
+    """git ran, and exited with an error."""
+
+    def __init__(self, message: str, exit_code: int = 1) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code
+
+
 def git(
     folder: Path, *arguments: str | Path, stdin: bytes = b"", variables: Mapping[str, str] = {}
 ) -> bytes:
+    """Runs git in `folder`, and returns what it printed. Raises SandboxError."""
     # Inside a git hook, these would point every command at the user's repository.
     located = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX")
     inherited = {name: value for name, value in os.environ.items() if name not in located}
+    ours = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "LC_ALL": "C"}
     try:
         return subprocess.run(
             ["git", "-c", "core.fsmonitor=false", *arguments],
             cwd=folder,
             input=stdin,
-            env={**inherited, "GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", **variables},
+            env={**inherited, **ours, **variables},
             capture_output=True,
             check=True,
             timeout=_GIT_SECONDS,
         ).stdout
     except subprocess.CalledProcessError as error:
         said = " ".join(error.stderr.decode(errors="replace").split())[:300]
-        raise SandboxError(f"git {arguments[0]} failed in {folder}: {said}") from error
+        message = f"git {arguments[0]} failed in {folder}: {said}"
+        raise GitRefusedError(message, error.returncode) from error
     except (OSError, subprocess.TimeoutExpired) as error:
         raise SandboxError(f"cannot run git in {folder}: {error}") from error
 
 
-def git_or_nothing(folder: Path, *arguments: str | Path) -> str:
+def git_query(folder: Path, *arguments: str | Path) -> str:
+    """Returns git's answer, or "" where it says no by exit code 1. Any other failure raises."""
     try:
         return os.fsdecode(git(folder, *arguments)).removesuffix("\n")
-    except SandboxError:
+    except GitRefusedError as error:
+        if error.exit_code == 1:
+            return ""
+        raise
+
+
+def git_or_nothing(folder: Path, *arguments: str | Path) -> str:
+    """Returns git's answer, or "" if it refuses for any reason."""
+    try:
+        return git_query(folder, *arguments)
+    except GitRefusedError:
         return ""
 
 
+def work_tree_of(folder: Path) -> Path | None:
+    """Returns the top of the git work tree that holds `folder`, or None if it is in none.
+
+    Raises SandboxError if there is a repository that git cannot or will not open.
+    """
+    if not any((one / ".git").exists() for one in (folder, *folder.parents)):
+        return None
+    try:
+        return Path(git_query(folder, "rev-parse", "--show-toplevel"))
+    except GitRefusedError as error:
+        if "not a git repository (or any" in str(error):
+            return None
+        raise
+
+
 def own_git(folder: Path, *arguments: str | Path, stdin: bytes = b"") -> bytes:
-    """For a repository that we made, where the user's settings have no say."""
+    """Runs git in a repository that we made, where the user's settings have no say."""
     return git(folder, *arguments, stdin=stdin, variables=_OWN_SETTINGS)
 
 
@@ -74,23 +111,20 @@ def listing_of(names: Iterable[str]) -> bytes:
 
 @cache
 def _lock_in(folder: Path) -> int:
-    """Shared, and held until we exit: a snapshot is in use before any scene names it."""
-    lock = os.open(folder / "in-use", os.O_RDWR | os.O_CREAT, 0o600)
-    fcntl.flock(lock, fcntl.LOCK_SH)
-    return lock
+    """Holds a shared lock until we exit: a snapshot is in use before any run's setup names it."""
+    descriptor = os.open(folder / "in-use", os.O_RDWR | os.O_CREAT, 0o600)
+    lock(descriptor, shared=True)
+    return descriptor
 
 
 @contextmanager
 def exclusive_use() -> Iterator[bool]:
-    """Whether no other command is using the snapshots. If so, none starts to meanwhile."""
-    lock, is_ours = _lock_in(private_folder("snapshots")), False
-    with suppress(BlockingIOError):
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        is_ours = True
+    """Yields whether no other command is using the snapshots. If so, none starts to meanwhile."""
+    descriptor = _lock_in(private_folder("snapshots"))
     try:
-        yield is_ours
+        yield lock(descriptor, wait=False)
     finally:
-        fcntl.flock(lock, fcntl.LOCK_SH)
+        lock(descriptor, shared=True)
 
 
 class GitStore:
@@ -159,7 +193,7 @@ class GitIndex:
         return git(self.folder, *arguments, stdin=stdin, variables=variables)
 
     def unignored(self, patterns: Iterable[str]) -> list[str]:
-        """Every file that neither a `.gitignore` nor `patterns` leaves out."""
+        """Lists every file that neither a `.gitignore` nor `patterns` leaves out."""
         patterns = list(patterns)
         with TemporaryDirectory(prefix="reheard-") as scratch:
             Path(scratch, "ignore").write_bytes(os.fsencode("\n".join(patterns)))
@@ -176,10 +210,23 @@ class GitIndex:
         return names
 
     def update(self, names: set[str], *, keep_content: bool) -> None:
-        """Make the index hold just these files, as they are now."""
-        if gone := set(names_in(self.git("ls-files", "-z"))) - names:
-            self.git("update-index", "-z", "--force-remove", "--stdin", stdin=listing_of(gone))
-        options = ["--add", "--remove", "--replace", *["--info-only"] * (not keep_content)]
+        """Makes the index hold just these files, as they are now."""
+        self.remove(set(names_in(self.git("ls-files", "-z"))) - names)
+        self.add(names, keep_content=keep_content)
+
+    def remove(self, names: set[str]) -> None:
+        if names:
+            self.git("update-index", "-z", "--force-remove", "--stdin", stdin=listing_of(names))
+
+    def check_out(self, names: Iterable[str]) -> None:
+        """Writes these files from the index. A link in the way is replaced, never followed."""
+        self.git("checkout-index", "--force", "-z", "--stdin", stdin=listing_of(names))
+
+    def add(self, names: Iterable[str], *, keep_content: bool = True) -> None:
+        """Brings these files up to date in the index, and drops those that are gone."""
+        options = ["--add", "--remove", "--replace"]
+        if not keep_content:
+            options.append("--info-only")
         self.git("update-index", "-z", *options, "--stdin", stdin=listing_of(sorted(names)))
 
     def files(self) -> Files:

@@ -56,7 +56,7 @@ def test_no_server_of_the_host_can_be_reached(provider, tmp_path):
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind("lent/agent.sock")
         listener.listen()
-        with Sandbox(setup_for(task_with()), lent=[tmp_path / "lent"]).fresh() as copy:
+        with Sandbox(setup_for(task_with()), mounts=[tmp_path / "lent"]).fresh() as copy:
             for family, address in (
                 ("AF_INET", ("127.0.0.1", provider.port)),
                 ("AF_UNIX", f"{tmp_path}/lent/agent.sock"),
@@ -75,7 +75,7 @@ def test_secrets_the_store_and_hidden_tests_are_out_of_sight_whatever_is_lent(
     write("half/.env", "Plant3d")
     write("half/hidden/answers.txt", "Plant3d")
     write("half/readme", "visible")
-    with Sandbox(setup_for(task_with()), lent=[tmp_path / "half", home]).fresh() as copy:
+    with Sandbox(setup_for(task_with()), mounts=[tmp_path / "half", home]).fresh() as copy:
         seen = copy.run(
             f"env; cat ~/.netrc {home}/note ../.env ../hidden/* ../readme", seconds=20
         ).output
@@ -106,7 +106,7 @@ def test_what_an_action_plants_is_not_followed_on_the_host(copy, tmp_path):
         seconds=20,
     )
     assert "check.py" in copy.files()
-    assert grade(copy, copy.stage.scene.grader).result == "fail"
+    assert grade(copy, copy.sandbox.setup.grader).result == "fail"
     assert (target.read_text(), Path("ran").exists()) == ("untouched", False)
     copy.run(
         f"cd /; mv {tmp_path}/half {tmp_path}/moved && ln -s {tmp_path} {tmp_path}/half", seconds=20
@@ -117,9 +117,9 @@ def test_what_an_action_plants_is_not_followed_on_the_host(copy, tmp_path):
 
 def test_a_tool_cannot_pass_by_editing_the_tests(copy):
     copy.run("echo pass > check.py", seconds=20)
-    assert grade(copy, copy.stage.scene.grader).result == "fail"
+    assert grade(copy, copy.sandbox.setup.grader).result == "fail"
     copy.run(FIX, seconds=20)
-    assert grade(copy, copy.stage.scene.grader).result == "pass"
+    assert grade(copy, copy.sandbox.setup.grader).result == "pass"
     assert copy.run("cat check.py", seconds=20).output == "pass\n"
 
 
@@ -189,19 +189,16 @@ def test_setup_alone_has_a_network_and_runs_once(provider):
         pass
 
 
-def test_ignored_dependencies_are_lent_and_other_ignored_files_are_not():
+def test_ignored_files_come_along_with_dummies_for_their_secrets():
     write("half/repo/.gitignore", "node_modules\n.env\n")
-    write("half/repo/.env", "Plant3d")
-    write("half/repo/node_modules/dep.js", "lent")
+    write("half/repo/.env", "DB_PASSWORD=Plant3d-for-a-test\nCOLOUR=blue\n")
+    write("half/repo/node_modules/dep.js", "kept")
     with Sandbox(setup_for(task_with())).fresh() as copy:
-        seen = copy.run(
-            "cat .env node_modules/dep.js; echo x > node_modules/dep.js", seconds=20
-        ).output
-    assert (
-        "Plant3d" in seen,
-        "lent" in seen,
-        Path("half/repo/node_modules/dep.js").read_text(),
-    ) == (False, True, "lent")
+        script = "cat .env node_modules/dep.js; echo x > node_modules/dep.js"
+        seen = copy.run(script, seconds=20).output
+        assert list(copy.changes()) == ["node_modules/dep.js"]
+    assert ("Plant3d" in seen, "COLOUR=blue" in seen, "kept" in seen) == (False, True, True)
+    assert Path("half/repo/node_modules/dep.js").read_text() == "kept"
 
 
 PROBE = """

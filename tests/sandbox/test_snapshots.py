@@ -49,16 +49,15 @@ def repository(tmp_path):
 
 
 def test_a_workspace_comes_back_as_it_was_after_its_checkout_is_gone(repository, tmp_path):
+    write("repo/node_modules/dep.js", "ignored")
     expected, diff, log = (
         contents(repository),
         git("diff", "HEAD", folder="repo"),
         git("log", folder="repo"),
     )
-    write("repo/.env", "ignored")
-    write("repo/node_modules/dep.js", "ignored")
     before = fingerprint(repository)
     taken = snapshot.take(GitStore(), repository)
-    assert (fingerprint(repository), taken.dependencies) == (before, ("node_modules",))
+    assert (fingerprint(repository), taken.dependencies) == (before, ())
     shutil.rmtree(repository)
     snapshot.restore(GitStore(), taken, tmp_path / "copy")
     assert contents("copy") == expected
