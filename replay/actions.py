@@ -37,11 +37,15 @@ _SYNONYMS = {
 
 
 def language_family(language: str) -> str:
+    """Returns the usual name of a language: `bash` for `sh`, `python` for `py`."""
     return _SYNONYMS.get(language.lower(), language.lower())
 
 
 def same_action(one: Action, other: Action) -> bool:
-    """White space at the ends of code, line endings and a language's spelling do not count."""
+    """Tells whether two actions do the same.
+
+    White space at the ends of code, line endings and a language's spelling do not count.
+    """
     if not (isinstance(one, Code) and isinstance(other, Code)):
         return one == other
     if one.language and other.language:

@@ -7,33 +7,23 @@ model's reasoning.
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from heapq import heapify, heappop, heappush
+from typing import NamedTuple
 
 from reheard.common.jsonutil import as_object, loads_or_none
-from reheard.replay.actions import Action, ToolUse
+from reheard.replay.actions import Action, Code, ToolUse, language_family
 from reheard.replay.dialects import Dialect, Found, dialects, dialects_of
-from reheard.replay.dialects.base import ANNOUNCES, lead_in, line_before
+from reheard.replay.dialects.argument_types import typed
+from reheard.replay.dialects.base import is_example, line_before
 from reheard.replay.dialects.edit_blocks import SEARCH_REPLACE
 from reheard.replay.dialects.fence import COMMONMARK, FENCE
-from reheard.replay.dialects.values import typed
+from reheard.replay.dialects.reasoning import REASONING, is_stray_close, without_close
 from reheard.traces.schema.messages import Tool
 
-_THINKING = r"(?:seed:)?(?:think|thinking|thought|reasoning|scratchpad)(?::\w{4,32})?>"
-_REASONING = Dialect(
-    name="reasoning",
-    marker=re.compile(
-        rf"<(?:(?P<stray>/)?{_THINKING}|\|channel\|>analysis<\|message\|>)|\[THINK]|◁think▷"
-    ),
-    read=lambda text, marker: _skip_reasoning(text, marker),
-    hint="",
-)
-_END_OF_REASONING = re.compile(rf"</{_THINKING}|<\|(?:end|start)\|>|\[/THINK]|◁/think▷")
-_GIVES_AN_EXAMPLE = re.compile(
-    r"(?i)(?:\bfor (?:example|instance|reference)|\be\.g\.|\blooks? like|\bsuch as|\ban example"
-    r"|\bwould (?:be|write|emit|look)|\b(?:format|syntax) is)[^.]{0,60}$"
-)
 _MID_SENTENCE = re.compile(r"[^\W_][,:]? (?:<[^<>]*>\s*)*$")
 _SENTENCE_GOES_ON = re.compile(r"(?:[ \t]*+<[^<>\n]{1,60}>){0,4}[ \t,.]++\w")
+_SPECIAL_TOKEN = re.compile("<[|\uff5c]")
 
 
 @dataclass(slots=True)
@@ -42,14 +32,23 @@ class Reading:
 
     actions: list[Action] = field(default_factory=list)
     dialect: str | None = None
+    """That of the first action."""
     flaw: str | None = None
     """The first thing that had to be repaired."""
+    spans: list[tuple[int, int]] = field(default_factory=list)
+    """Where each action stands in the text. Actions that share a marker share a span."""
+
+
+class _Match(NamedTuple):
+    dialect: Dialect
+    marker: re.Match[str]
+    found: Found
 
 
 def parse(
     text: str, model: str | None = None, *, cut_off: bool = False, tools: Sequence[Tool] = ()
 ) -> list[Action]:
-    """The actions in a reply.
+    """Returns the actions in a reply.
 
     With `cut_off`, for a reply that a token limit or a broken stream ended, an unfinished action is
     left out. `tools` give arguments their types in dialects that write them as bare text.
@@ -58,51 +57,94 @@ def parse(
 
 
 def parse_commonmark(text: str, *, cut_off: bool = False) -> list[Action]:
-    """Fences as CommonMark reads them, with no repair and no other dialect."""
-    founds = _scan(_with_newlines(text), [COMMONMARK])
-    return [action for _, _, found in founds for action in _finished(found, cut_off=cut_off)]
+    """Returns fences as CommonMark reads them, with no repair and no other dialect."""
+    matches = _scan(text, [COMMONMARK])
+    return [action for match in matches for action in _finished(match.found, cut_off=cut_off)]
 
 
 def read(
     text: str, model: str | None = None, *, cut_off: bool = False, tools: Sequence[Tool] = ()
 ) -> Reading:
-    own = dialects_of(model)
-    tried = [dialect for dialect in dialects() if dialect.unmistakable or dialect in own]
-    readings: dict[str, Reading] = {}
-    for dialect, marker, found in _scan(_with_newlines(text), [_REASONING, *tried]):
-        if dialect is _REASONING and marker["stray"]:
-            readings.clear()  # the chat template had opened the reasoning for the model
-        elif actions := _finished(found, cut_off=cut_off):
-            reading = readings.setdefault(dialect.name, Reading(dialect=dialect.name))
-            reading.actions += (_with_types(action, tools) for action in actions)
-            reading.flaw = reading.flaw or found.flaw
-    order = (SEARCH_REPLACE.name, *(dialect.name for dialect in own), FENCE.name, *readings)
-    reading = next((readings[name] for name in order if name in readings), Reading())
+    """Reads a reply as `parse` does, and also says how and where its actions were written."""
+    names = tuple(tool.name for tool in tools if tool.name)
+    matches: list[_Match] = []
+    for match in _scan(text, _tried(model, names)):
+        if _is_reasoning(match.dialect) and is_stray_close(match.marker):
+            matches.clear()
+        elif _finished(match.found, cut_off=cut_off):
+            matches.append(match)
+    reading = Reading()
+    for dialect, marker, found in _meant(matches, dialects_of(model), names):
+        for action in _finished(found, cut_off=cut_off):
+            reading.actions.append(_with_types(action, tools))
+            reading.spans.append((marker.start(), found.end))
+        reading.dialect, reading.flaw = reading.dialect or dialect.name, reading.flaw or found.flaw
     if reading.dialect == FENCE.name and all(isinstance(a, ToolUse) for a in reading.actions):
         reading.dialect = "bare-json"  # the fence only wraps it
     return reading
 
 
-def without_reasoning(text: str) -> str:
-    text = _with_newlines(text)
-    kept: list[str] = []
+def split_reasoning(text: str) -> tuple[str, str]:
+    """Returns what a reply says, and the reasoning that is written into it."""
+    said: list[str] = []
+    reasoning: list[str] = []
     position = 0
-    for dialect, marker, found in _scan(text, [_REASONING, FENCE]):
-        if dialect is _REASONING:
-            kept = [] if marker["stray"] else [*kept, text[position : marker.start()]]
-            position = found.end
-    return "".join([*kept, text[position:]])
+    for dialect, marker, found in _scan(text, [*REASONING, FENCE]):
+        if not _is_reasoning(dialect):
+            continue
+        said.append(text[position : marker.start()])
+        if is_stray_close(marker):
+            reasoning += said
+            said.clear()
+        else:
+            reasoning.append(without_close(text[marker.end() : found.end]))
+        position = found.end
+    return "".join([*said, text[position:]]), "\n".join(reasoning)
 
 
-def _with_newlines(text: str) -> str:
-    return text.replace("\r\n", "\n")
+@lru_cache(maxsize=256)
+def _tried(model: str | None, tool_names: tuple[str, ...]) -> list[Dialect]:
+    from reheard.replay.dialects.families import element_of
+
+    own = dialects_of(model)
+    tried = [*REASONING, *(d for d in dialects() if d.unmistakable or d in own)]
+    if tool_names:  # before the tags that name a language, since a tool may be called `bash`
+        tried.insert(len(REASONING), element_of(tool_names))
+    return tried
 
 
-def _scan(text: str, tried: Sequence[Dialect]) -> Iterator[tuple[Dialect, re.Match[str], Found]]:
+def _meant(matches: list[_Match], own: Sequence[Dialect], offered: Sequence[str]) -> list[_Match]:
+    """Chooses between fences and calls, where a reply has both.
+
+    Beside a call that the model was taught or told to write, a fence only illustrates. Beside any
+    other call, it is the fence that the tool asked for.
+    """
+    fences = [match for match in matches if match.dialect is FENCE]
+    calls = [match for match in matches if match.dialect is not FENCE]
+    if not (fences and calls):
+        return matches
+    if any(match.dialect is SEARCH_REPLACE for match in calls):  # aider runs shell blocks too
+        return [m for m in matches if m.dialect is not FENCE or _is_shell(m.found.actions[0])]
+    for dialect, _, found in calls:
+        is_offered = any(isinstance(a, ToolUse) and a.name in offered for a in found.actions)
+        if is_offered or dialect in own or dialect.name in ("cline", "react"):
+            return calls
+    return fences
+
+
+def _is_shell(action: Action) -> bool:
+    return isinstance(action, Code) and language_family(action.language or "") == "bash"
+
+
+def _is_reasoning(dialect: Dialect) -> bool:
+    return dialect.read is REASONING[0].read
+
+
+def _scan(text: str, tried: Sequence[Dialect]) -> Iterator[_Match]:
     upcoming = [
         (marker.start(), rank, marker)
         for rank, dialect in enumerate(tried)
-        if (marker := dialect.marker.search(text))
+        if dialect.clue in text and (marker := dialect.marker.search(text))
     ]
     heapify(upcoming)
     position = 0
@@ -110,40 +152,34 @@ def _scan(text: str, tried: Sequence[Dialect]) -> Iterator[tuple[Dialect, re.Mat
         start, rank, marker = heappop(upcoming)
         dialect = tried[rank]
         if start >= position:
-            is_fence = dialect is FENCE or dialect is COMMONMARK
-            if is_fence or not _is_quoted(text, position, marker, dialect):
+            is_block = dialect is FENCE or dialect is COMMONMARK or dialect is SEARCH_REPLACE
+            if is_block or not _is_quoted(text, position, marker, dialect):
                 found = dialect.read(text, marker)
-                if is_fence or not (found.actions and _is_talked_about(text, start, found.end)):
-                    yield dialect, marker, found
+                if is_block or not (found.actions and _is_talked_about(text, marker, found.end)):
+                    yield _Match(dialect, marker, found)
                 position = found.end
-        if following := dialect.marker.search(text, max(position, start + 1)):
+        following = dialect.marker.search(text, max(position, start + 1))
+        if following and start < len(text):  # an empty marker would match at the end for ever
             heappush(upcoming, (following.start(), rank, following))
 
 
 def _is_quoted(text: str, since: int, marker: re.Match[str], dialect: Dialect) -> bool:
+    """Tells whether the marker stands in inline code, or is a reasoning tag named in passing."""
     start = marker.start()
     before = line_before(text, start)
     if before[max(len(before) - (start - since), 0) :].count("`") % 2:
         return True
-    named_in_passing = before.endswith(" ") and text.startswith(" ", marker.end())
-    return dialect is _REASONING and named_in_passing and _MID_SENTENCE.search(before) is not None
+    in_passing = before.endswith(" ") and text.startswith(" ", marker.end())
+    return _is_reasoning(dialect) and in_passing and _MID_SENTENCE.search(before) is not None
 
 
-def _is_talked_about(text: str, start: int, end: int) -> bool:
-    if _MID_SENTENCE.search(line_before(text, start)) and _SENTENCE_GOES_ON.match(text, end):
-        return True
-    before = re.sub(r"(?:\s*<[^<>]*>)+\s*$", "", text[max(start - 300, 0) : start])
-    sentence = lead_in(before, len(before))
-    return bool(_GIVES_AN_EXAMPLE.search(sentence)) and not ANNOUNCES.search(sentence)
-
-
-def _skip_reasoning(text: str, marker: re.Match[str]) -> Found:
-    if marker["stray"]:
-        return Found([], marker.end())
-    closing = _END_OF_REASONING.search(text, marker.end())
-    if closing is None:
-        return Found([], len(text))
-    return Found([], closing.start() if closing[0] == "<|start|>" else closing.end())
+def _is_talked_about(text: str, marker: re.Match[str], end: int) -> bool:
+    """Tells whether a call is part of a sentence, or is introduced as an example."""
+    start = marker.start()
+    in_a_sentence = _SENTENCE_GOES_ON.match(text, end) and _MID_SENTENCE.search(
+        line_before(text, start)
+    )
+    return bool(in_a_sentence and not _SPECIAL_TOKEN.match(marker[0])) or is_example(text, start)
 
 
 def _finished(found: Found, *, cut_off: bool) -> Sequence[Action]:
@@ -151,8 +187,7 @@ def _finished(found: Found, *, cut_off: bool) -> Sequence[Action]:
 
 
 def _with_types(action: Action, tools: Sequence[Tool]) -> Action:
-    if not (isinstance(action, ToolUse) and isinstance(action.arguments, dict)):
+    if not isinstance(action, ToolUse):
         return action
     schemas = (loads_or_none(tool.parameters) for tool in tools if tool.name == action.name)
-    schema = as_object(next(schemas, None))
-    return ToolUse(action.name, {k: typed(k, v, schema) for k, v in action.arguments.items()})
+    return ToolUse(action.name, typed(action.arguments, as_object(next(schemas, None))))

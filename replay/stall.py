@@ -6,7 +6,7 @@ grammar is English; in other languages little but a dangling colon is noticed.
 
 import re
 
-from reheard.replay.builtin import parse, without_reasoning
+from reheard.replay.builtin import parse, split_reasoning
 
 
 def _pattern(*alternatives: str) -> re.Pattern[str]:
@@ -60,7 +60,7 @@ _LONGEST_ANNOUNCEMENT = 15
 
 def is_stall(text: str) -> bool:
     """Whether a reply with no action leaves the work hanging, as "Let me look." does."""
-    said = without_reasoning(text).replace("\u2019", "'").replace("**", "").strip()
+    said = split_reasoning(text)[0].replace("\u2019", "'").replace("**", "").strip()
     if not said:
         return True
     if parse(text):

@@ -1,41 +1,55 @@
-"""The ways in which models write actions. A dialect is one function and one entry here, or one
-entry point in the group `reheard.dialects` of another package."""
+"""The ways in which models write actions.
+
+A dialect is a row in `families.py`, a table in the user's `dialects.toml`, or an entry point in the
+group `reheard.dialects` of another package.
+"""
 
 import logging
+import os
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
+from pathlib import Path
 
-from reheard.replay.dialects import code_tags, edit_blocks, fence, json_calls, pythonic, tagged
 from reheard.replay.dialects.base import Dialect, Found, Untyped
+from reheard.replay.dialects.edit_blocks import SEARCH_REPLACE
+from reheard.replay.dialects.fence import FENCE
 
 __all__ = ["Dialect", "Found", "Untyped", "dialects", "dialects_of", "hint_for"]
 
 log = logging.getLogger(__name__)
 
-# Where two claim a model, the more particular comes first.
-_BUILT_IN = (
-    edit_blocks.SEARCH_REPLACE,
-    fence.FENCE,
-    tagged.HASH_TAGGED,
-    tagged.QWEN_CODER,
-    tagged.INVOKE,
-    tagged.DSML,
-    tagged.GLM,
-    json_calls.HERMES,
-    json_calls.MISTRAL,
-    json_calls.DEEPSEEK,
-    json_calls.KIMI,
-    json_calls.HARMONY,
-    pythonic.PYTHONIC,
-    pythonic.PYTHON_TAG,
-    code_tags.OPENHANDS,
-    code_tags.SMOLAGENTS,
-    json_calls.BARE_JSON,
-)
-
 
 @cache
 def dialects() -> tuple[Dialect, ...]:
+    """Returns every dialect, the added ones first. Raises InputError for a bad `dialects.toml`."""
+    from reheard.replay.dialects.families import FAMILIES
+
+    return (*_from_user_file(), *_from_packages(), SEARCH_REPLACE, FENCE, *FAMILIES)
+
+
+@lru_cache(maxsize=256)
+def dialects_of(model: str | None) -> tuple[Dialect, ...]:
+    """Returns the dialects that are the model's own."""
+    name = (model or "").lower()
+    return tuple(d for d in dialects() if any(fnmatchcase(name, pattern) for pattern in d.models))
+
+
+def hint_for(model: str | None) -> str:
+    """Returns one line for a system prompt, telling the model how to write an action."""
+    return next(iter(dialects_of(model)), FENCE).hint
+
+
+def _from_user_file() -> list[Dialect]:
+    from reheard.replay.dialects.user_dialects import load
+    from reheard.traces.store.find import home
+
+    if named := os.environ.get("REHEARD_DIALECTS"):
+        return load(Path(named).expanduser())
+    usual = home() / "dialects.toml"
+    return load(usual) if usual.exists() else []
+
+
+def _from_packages() -> list[Dialect]:
     from importlib.metadata import entry_points
 
     added = []
@@ -46,16 +60,6 @@ def dialects() -> tuple[Dialect, ...]:
                 raise TypeError("it is not a Dialect")
             added.append(dialect)
         except Exception as error:  # another package's fault must not stop every replay
-            log.warning("the dialect %s (%s) is left out: %r", entry.name, entry.value, error)
-    return (*added, *_BUILT_IN)
-
-
-@lru_cache(maxsize=256)
-def dialects_of(model: str | None) -> tuple[Dialect, ...]:
-    """The model's own."""
-    name = (model or "").lower()
-    return tuple(d for d in dialects() if any(fnmatchcase(name, pattern) for pattern in d.models))
-
-
-def hint_for(model: str | None) -> str:
-    return next(iter(dialects_of(model)), fence.FENCE).hint
+            message = "the dialect %s (%s) is left out: %r"
+            log.warning(message, entry.name, entry.value, error, exc_info=True)
+    return added

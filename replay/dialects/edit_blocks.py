@@ -18,7 +18,7 @@ _IS_FENCE = re.compile(rf"\s*+{_FENCE}")
 
 
 def _read(text: str, marker: re.Match[str]) -> Found:
-    """Read every block up to the closing fence."""
+    """Reads every block up to the closing fence."""
     edits = []
     path = ""
     head: re.Match[str] | None = marker
@@ -38,7 +38,7 @@ def _read(text: str, marker: re.Match[str]) -> Found:
 
 
 def _path_before(text: str, head: int) -> str:
-    """Find the file's name, on the last line before `head` that is no bare fence, if it has one."""
+    """Finds the file's name, on the last line before `head` that is no bare fence."""
     lines = text[max(head - 1000, 0) : head].split("\n")[-4:-1]
     for line in reversed(lines):
         fence = _IS_FENCE.match(line)
@@ -57,4 +57,5 @@ SEARCH_REPLACE = Dialect(
     ),
     read=_read,
     hint="To edit a file, write its path and then a SEARCH/REPLACE block.",
+    clue="<< SEARCH",
 )

@@ -1,4 +1,4 @@
-"""Markdown's fenced code blocks: as CommonMark has them, and with what models get wrong mended."""
+"""Markdown's fenced code blocks: as CommonMark has them, and with what models get wrong fixed."""
 
 import re
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ GLUED_TO_PROSE = "opener glued to prose"
 
 _TAG = r"[A-Za-z][\w+#.-]*+"
 _OPENER = re.compile(r"(`{3,}+)([^`\n]*+)(?:\n|$)|(~{3,}+)([^\n]*+)\n?")
-_TAGGED_OPENER = re.compile(rf"(`{{3,}}+|~{{3,}}+)({_TAG})[ \t]*+\n")
+_TAGGED_OPENER = re.compile(rf"(`{{3,}}+|~{{3,}}+)({_TAG})[ \t\r]*+\n")
 _LIST_MARKER = r"(?:[-*+]|\d{1,9}[.)])[ \t]++"
 _CONTAINERS = re.compile(rf"(?:[ \t>]|{_LIST_MARKER})*+")
 _LIST_ITEM = re.compile(rf"[ \t]*+{_LIST_MARKER}")
@@ -43,7 +43,15 @@ class _Kind(Enum):
     CLOSE_AND_OPENER = auto()
     CODE_AND_CLOSE = auto()
     CLOSE_AND_TAG = auto()
+    CLOSE_AND_WORDS = auto()
     CODE = auto()
+
+
+_FLAWS = {
+    _Kind.CLOSE_AND_OPENER: GLUED_TO_OPENER,
+    _Kind.CODE_AND_CLOSE: GLUED_TO_CODE,
+    _Kind.CLOSE_AND_WORDS: "close glued to prose",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +65,7 @@ class _FenceLine:
 
 
 def read_blocks(text: str, at: int, *, repair: bool) -> tuple[list[Block], int]:
-    """The block that opens at `at`, any that are glued to it, and where to go on."""
+    """Returns the block that opens at `at`, any that are glued to it, and where to go on."""
     before = line_before(text, at)
     if _CONTAINERS.fullmatch(before) is None:
         return _after_prose(text, at, before) if repair else ([], at + 3)
@@ -103,7 +111,7 @@ def _in_quote(text: str, start: int, before: str, *, repair: bool) -> tuple[list
 
 
 def _list_margin(text: str, line_start: int, indent: int) -> int:
-    """The indentation of the list item that a line belongs to, or 0."""
+    """Returns the indentation of the list item that a line belongs to, or 0."""
     if not indent:
         return 0
     for line in reversed(text[max(line_start - 2000, 0) : line_start].split("\n")):
@@ -128,8 +136,7 @@ def _chain(
             code = _without_wrapper(code, text[: opener.start()]) if repair else code
         else:
             code, end = text[opener.end() : close.fence], close.end
-            flaws = {_Kind.CLOSE_AND_OPENER: GLUED_TO_OPENER, _Kind.CODE_AND_CLOSE: GLUED_TO_CODE}
-            flaw = flaws.get(close.kind)
+            flaw = _FLAWS.get(close.kind)
         if indent:
             code = re.sub(rf"(?m)^(?: {{1,{indent}}}|\t{{,{indent // 4}}})", "", code)
         language = next(iter(info.split()), "")
@@ -193,6 +200,8 @@ def _classify(before: str, surplus: str, after: str, character: str, margin: int
     if not surplus and after.startswith(f" {character * 3}"):
         tag = after[1:].lstrip(character)
         surplus, after = after[1 : len(after) - len(tag)], tag
+    if alone and after.startswith(" ") and character not in after:
+        return _Kind.CLOSE_AND_WORDS
     if character in after or not _STARTS_WITH_TAG.fullmatch(after):
         return _Kind.CODE
     if not alone and " " in after:
@@ -201,12 +210,12 @@ def _classify(before: str, surplus: str, after: str, character: str, margin: int
 
 
 def _skip_literals(text: str, position: int, line: _FenceLine, fence: str) -> int:
-    """Follow here-documents and long strings from `position`. The result is past `line` if one of
+    """Follows here-documents and long strings from `position`. The result is past `line` if one of
     them holds it, as when the code writes a Markdown file."""
     if line.kind is _Kind.CLOSE and text.find(fence, line.end) < 0:
         return line.fence
     while literal := _LITERAL.search(text, position, line.fence):
-        ending = re.compile(rf"\n[ \t]*{literal[2]}(?![^\n`~])" if literal[2] else literal[0])
+        ending = re.compile(rf"\n[ \t]*{literal[2]}(?![^\r\n`~])" if literal[2] else literal[0])
         end = ending.search(text, literal.end(), line.fence)
         if end is None:
             return _end_beyond(text, ending, line, fence) or line.fence
@@ -215,7 +224,7 @@ def _skip_literals(text: str, position: int, line: _FenceLine, fence: str) -> in
 
 
 def _end_beyond(text: str, ending: re.Pattern[str], first: _FenceLine, fence: str) -> int | None:
-    """Where a literal that is open at `first` ends, if the fences up to there pair off."""
+    """Finds where a literal that is open at `first` ends, if the fences up to there pair off."""
     lines = _fence_lines(text, first.start, fence, margin=0)
     position, opened_by = first.fence, None
     for line in islice(lines, _MOST_FENCES_IN_A_LITERAL):
@@ -230,7 +239,9 @@ def _end_beyond(text: str, ending: re.Pattern[str], first: _FenceLine, fence: st
 
 
 def _without_wrapper(code: str, prose: str) -> str:
-    """An unclosed block also runs over the closing tag of whatever wraps the reply."""
+    """Drops a last tag from an unclosed block, if it closes the reply or stands for the fence."""
     body, _, last = code.rstrip().rpartition("\n")
     tag = re.fullmatch(r"</([\w:-]+)>", last.strip())
-    return body if tag and f"<{tag[1]}>" in prose and f"<{tag[1]}" not in body else code
+    if tag and (tag[1] == "code" or f"<{tag[1]}>" in prose) and f"<{tag[1]}" not in body:
+        return body
+    return code

@@ -1,63 +1,68 @@
-"""Calls written as Python, as Llama models do. They are parsed and never evaluated."""
+"""Reads calls that are written as Python. They are parsed and never evaluated."""
 
 import ast
 import re
+from typing import Any
 
-from reheard.replay.actions import Action, Code, ToolUse
-from reheard.replay.dialects.base import Dialect, Found, line_before, trimmed
+from reheard.replay.actions import Action, Code
+from reheard.replay.dialects.base import NAME, Found, line_before, tool_use, trimmed
 from reheard.replay.dialects.json_calls import read_objects
-from reheard.replay.dialects.values import bracketed, evaluate, expression
+from reheard.replay.dialects.literals import DAMAGED, Scanned, evaluate, expression, scan
 
+CALL = re.compile(rf"[\s\[,;]*+(?P<name>{NAME})(?=\()")
+
+_END_OF_LIST = re.compile(r"[\s,]*+]")
 _END_OF_MESSAGE = re.compile(r"<\|(?:eom_id|eot_id|python_end)\|>")
-_END_OF_LINE = re.compile(r"[ \t]*+(?:\n|<|\Z)")
+_END_OF_LINE = re.compile(r"[ \t\r]*+(?:\n|<|\Z)")
 
 
-def _calls(source: str) -> list[Action]:
-    """Empty unless `source` is a call, or a list of calls, with literal keyword arguments alone."""
+def read_calls(text: str, position: int) -> Found:
+    """Reads calls that stand one after another, in a list or not."""
+    calls: list[Action] = []
+    flaw = None
+    while call := CALL.match(text, position):
+        scanned = scan(text, call.end(), python=True)
+        arguments = keyword_arguments(scanned)
+        if arguments is None:
+            return Found([], scanned.end)
+        calls.append(tool_use(call["name"].removesuffix(".call"), arguments))
+        position, flaw = scanned.end, DAMAGED if scanned.damaged else flaw
+    closing = _END_OF_LIST.match(text, position)
+    return Found(calls, closing.end() if closing else position, flaw=flaw)
+
+
+def keyword_arguments(scanned: Scanned) -> dict[str, Any] | None:
+    """Reads `(key=literal, ...)` or `({...})`. Returns None for any other call."""
+    # A prefix lets a key be a reserved word, such as `from`.
+    source = re.sub(r"(?<=[(,])\s*+(\w++)\s*+=", r"_\1=", scanned.skeleton)
     try:
-        tree = expression(source)
-        return [_call(node) for node in (tree.elts if isinstance(tree, ast.List) else [tree])]
+        match expression(f"call{source}"):
+            case ast.Call(args=[], keywords=keywords) if all(k.arg for k in keywords):
+                return {str(k.arg)[1:]: scanned.restore(evaluate(k.value)) for k in keywords}
+            case ast.Call(args=[ast.Dict() as arguments], keywords=[]):
+                return dict(scanned.restore(evaluate(arguments)))
     except (ValueError, RecursionError):
-        return []
+        pass
+    return None
 
 
-def _call(node: ast.expr) -> ToolUse:
-    if not isinstance(node, ast.Call) or node.args or not all(k.arg for k in node.keywords):
-        raise ValueError("not a tool call")
-    name = ast.unparse(node.func).removesuffix(".call").removeprefix("functions.")
-    return ToolUse(name, {keyword.arg: evaluate(keyword.value) for keyword in node.keywords})
-
-
-def _read_list(text: str, marker: re.Match[str]) -> Found:
-    before = line_before(text, marker.start())
-    if before.strip() and not before.rstrip().endswith(">"):
+def read_list(text: str, marker: re.Match[str]) -> Found:
+    """Reads a list of calls that has no marker, where it has its lines to itself."""
+    before = line_before(text, marker.start()).strip()
+    if before and not before.endswith(">"):
         return Found([], marker.end())
-    source, end = bracketed(text, marker.start())
-    return Found(_calls(source) if source and _END_OF_LINE.match(text, end) else [], end)
+    found = read_calls(text, marker.start())
+    is_whole = text[found.end - 1 : found.end] == "]" and _END_OF_LINE.match(text, found.end)
+    return found if is_whole else Found([], found.end)
 
 
-def _read_python_tag(text: str, marker: re.Match[str]) -> Found:
-    if text.startswith("{", marker.end()):
+def read_python_tag(text: str, marker: re.Match[str]) -> Found:
+    """Reads what follows Llama's tag: JSON, a call of a built-in tool, or code."""
+    if re.compile(r"(?:\[\s*+)?\{").match(text, marker.end()):
         return read_objects(text, marker.end())
     closing = _END_OF_MESSAGE.search(text, marker.end())
     end = closing.start() if closing else len(text)
     code = trimmed(text[marker.end() : end])
-    if (code.startswith("[") or re.match(r"\w+\.call\(", code)) and (calls := _calls(code)):
+    if re.match(r"\[|\w+\.call\(", code) and (calls := read_calls(code, 0).actions):
         return Found(calls, end)
     return Found([Code("python", code)] if code else [], end, unfinished=closing is None)
-
-
-PYTHONIC = Dialect(
-    name="pythonic",
-    marker=re.compile(r"\[\s{0,20}+[A-Za-z_][\w.]{0,127}+\(\s*+(?:\)|\w++\s*+=)"),
-    read=_read_list,
-    hint='To act, write a line of its own such as [bash(command="...")].',
-    models=("*llama-4*", "*llama4*", "*llama-3.[23]*", "*lfm*", "*toolace*"),
-)
-PYTHON_TAG = Dialect(
-    name="llama-python-tag",
-    marker=re.compile(r"<\|python_tag\|>(?![ \t]+[a-z]+ [a-z]+ )\s*+"),  # not "is a token that"
-    read=_read_python_tag,
-    hint='To act, write <|python_tag|>{"name": "bash", "parameters": {"command": "..."}}.',
-    models=("*llama-3*", "*llama3*"),
-)

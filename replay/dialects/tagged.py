@@ -1,163 +1,201 @@
-"""Calls written as XML-like tags, whose values are bare text. Models escape nothing in them, and
-often leave closing tags out, so no XML parser could read these."""
+"""Reads arguments that are written in XML-like tags, and whose values are bare text.
+
+Models escape nothing in them, and often leave a tag out, so no XML parser could read these.
+"""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from reheard.replay.actions import Code, ToolUse
-from reheard.replay.dialects import fence_scanner
-from reheard.replay.dialects.base import Dialect, Found, Untyped, trimmed
-from reheard.replay.dialects.json_calls import NAME, read_named, read_objects
-from reheard.replay.dialects.values import literal, skip_space
+from reheard.replay.dialects.base import Found, Untyped, line_before, skip_space, tool_use
+from reheard.replay.dialects.literals import literal
+
+MISSING_TAG = "missing tag"
+
+_MOST_ELEMENTS = 64
 
 
-@dataclass(frozen=True, slots=True)
+def exact(value: str) -> str:
+    return value
+
+
+def without_tag_lines(value: str) -> str:
+    """Drops the line breaks that put the tags on lines of their own."""
+    if value.startswith("\r\n"):
+        return value[2:].removesuffix("\r\n")
+    return value.removeprefix("\n").removesuffix("\n")
+
+
+def without_tag_lines_if_any(value: str) -> str:
+    return without_tag_lines(value) if value.startswith(("\n", "\r\n")) else value
+
+
+def without_cdata(value: str) -> str:
+    cdata = re.fullmatch(r"(?s)<!\[CDATA\[(.*)]]>", value.strip())
+    return cdata[1] if cdata else value.strip()
+
+
+@dataclass(frozen=True, kw_only=True)
 class Tags:
-    """A call whose marker names the tool, with one tag for each argument."""
+    """The patterns of a call that has one tag for each argument."""
 
-    argument: re.Pattern[str]
-    """Opens a value. It captures `key`, and `string` where the tag says whether it is one."""
-    value_end: re.Pattern[str]
-    call_end: re.Pattern[str]
+    argument: str
+    """Opens a value. It captures `key`, and `type` where the tag says if the value is a string."""
+    value_end: str
+    """Empty where a value has no closing tag, and runs up to whatever comes next."""
+    call_end: str
+    trim: Callable[[str], str] = exact
+    """Takes from a value what the format itself puts around it."""
 
-    def read(self, text: str, marker: re.Match[str]) -> Found:
+    def opens_at(self, text: str, position: int) -> bool:
+        return self._argument.match(text, position) is not None
+
+    def read(self, name: str, text: str, position: int) -> Found:
+        """Reads the arguments of the tool `name`, and the end of its call."""
         arguments: dict[str, Any] = {}
-        position = marker.end()
-        while opening := self.argument.match(text, skip_space(text, position)):
-            closing = self.value_end.search(text, opening.end())
-            value = text[opening.end() : closing.start() if closing else None]
-            arguments[opening["key"].strip()] = _value(value, opening.groupdict().get("string"))
-            position = closing.end() if closing else len(text)
-        position = skip_space(text, position)
-        closing = self.call_end.match(text, position)
+        flaw = None
+        while opening := self._argument.match(text, skip_space(text, position)):
+            end, position = self._value_span(text, opening.end())
+            value = self.trim(text[opening.end() : end])
+            if end == position and self.value_end:
+                flaw = MISSING_TAG
+                if self.trim is exact:
+                    value = value.removesuffix("\n")
+            arguments[opening["key"].strip()] = _value(value, opening.groupdict().get("type"))
+        closing = self._call_end.match(text, skip_space(text, position))
         if not (closing or arguments):
-            return Found([], marker.end())
-        call = ToolUse(marker["name"].removeprefix("functions."), arguments)
-        return Found([call], closing.end() if closing else position, unfinished=closing is None)
+            return Found([], position)
+        end = closing.end() if closing else position
+        return Found([tool_use(name, arguments)], end, unfinished=closing is None, flaw=flaw)
+
+    def _value_span(self, text: str, start: int) -> tuple[int, int]:
+        """Finds where a value ends, and where the call goes on.
+
+        A value ends at a closing tag that more of the call follows, so it may mention one. If the
+        next argument or the end of the reply comes first, the model has left a tag out.
+        """
+        limit = len(text)
+        for stop in self._stops.finditer(text, start):
+            if stop["closed"] is not None:
+                return stop.span()
+            before = line_before(text, stop.start())
+            if not (self.value_end and before.strip() and before[-1] in " `'\"("):  # else a mention
+                limit = stop.start()
+                break
+        if self.value_end and (closing := re.compile(self.value_end).search(text, start, limit)):
+            return closing.span()
+        closing = self._call_end.search(text, start, limit)
+        end = closing.start() if closing else limit
+        return end, end
+
+    # Compiled on first use, since a run meets few of the dialects.
+    @cached_property
+    def _argument(self) -> re.Pattern[str]:
+        return re.compile(self.argument)
+
+    @cached_property
+    def _call_end(self) -> re.Pattern[str]:
+        return re.compile(self.call_end)
+
+    @cached_property
+    def _stops(self) -> re.Pattern[str]:
+        argument = re.sub(r"\(\?P<\w+>", "(?:", self.argument)
+        closed = f"(?={self.call_end})"
+        if self.value_end:
+            closed = rf"(?:{self.value_end})(?=\s*+(?:{argument}|{self.call_end}|\Z))"
+        return re.compile(f"(?P<closed>{closed})|{argument}")
 
 
-def _value(text: str, is_string: str | None) -> Any:
-    if is_string == "true":
+def _value(text: str, declared: str | None) -> Any:
+    if declared is None:
+        return Untyped(text)
+    if declared in ("true", "string", "str"):
         return text
-    if is_string == "false":
-        try:
-            return literal(text)
-        except ValueError:
-            return text
-    return Untyped(text.removeprefix("\n").removesuffix("\n"))  # the tags' own lines
+    try:
+        return literal(text)
+    except ValueError:
+        return text
 
 
-def _tags(argument: str, value_close: str, call_close: str) -> Tags:
-    """A value ends at a closing tag that more of the call follows, so that it may mention one. If
-    that tag is missing, it ends at a line that begins the next argument or closes the call."""
-    following = re.sub(r"\(\?P<\w+>", "(?:", argument) + f"|{call_close}"
-    value_end = rf"{value_close}(?=\s*+(?:{following}|\Z))|\n(?={following})"
-    return Tags(re.compile(argument), re.compile(value_end), re.compile(call_close))
+ELEMENT = re.compile(r"<([^\W\d][\w-]{0,63}+)>")
 
 
-_DSML = "[|\uff5c]{1,2}DSML[|\uff5c]{1,2}"
-_HASH = r":[0-9A-Za-z]{4,32}+"
-_KEY = r"(?P<key>[^<>\"'\n]{1,128}+)"
+def read_elements(name: str, text: str, position: int, closing_tags: str) -> Found:
+    """Reads arguments that are each an element named for its key, as Cline's are.
 
-_QWEN = _tags(rf"<parameter={_KEY}>", "</parameter>", "</function>|</tool_call>")
-_INVOKE = _tags(
-    rf"""<(?:\w++:)?parameter name=["']?{_KEY}["']?(?: string="(?P<string>true|false)")?>""",
-    r"</(?:\w++:)?parameter>",
-    r"</(?:\w++:)?(?:invoke|function_calls|tool_call)>",
-)
-_DSML_INVOKE = _tags(
-    rf'<{_DSML}parameter name="{_KEY}"(?: string="(?P<string>true|false)")?>',
-    rf"</{_DSML}parameter>",
-    rf"</{_DSML}\w++>",
-)
-_KEYS_AND_VALUES = _tags(
-    rf"<arg_key(?:{_HASH})?>{_KEY}</arg_key(?:{_HASH})?>\s*+<arg_value(?:{_HASH})?>",
-    rf"</arg_value(?:{_HASH})?>",
-    rf"</tool_call(?:{_HASH})?>",
-)
-
-_CDATA = re.compile(rf"(?:<(?:tool_call{_HASH}|parameter[^<>]*+)>\s*+)?<?!\[CDATA\[")
-_CDATA_END = re.compile(r"]](?:>|(?=</))|\n]](?=\s*+(?:<|\Z))")
-_HASHED_END = re.compile(rf"</?tool_calls?{_HASH}>|</parameter>|</invoke>")
-_LANGUAGES = re.compile(r"(?i)(?:ba|z)?sh|shell|i?python3?|py|javascript|js|node")
+    `closing_tags` is a pattern for the names of the tags that may end the call. Values are trimmed,
+    as Cline trims them.
+    """
+    closing = re.compile(rf"(?<=[>\n])[ \t]*+</(?:{closing_tags})>").search(text, position)
+    limit = closing.start() if closing else len(text)
+    arguments: dict[str, Any] = {}
+    flaw = None
+    for _ in range(_MOST_ELEMENTS):
+        opening = ELEMENT.match(text, skip_space(text, position), limit)
+        if opening is None:
+            break
+        end, position = _element_span(text, opening, limit)
+        arguments[opening[1]] = Untyped(without_cdata(text[opening.end() : end]))
+        if end == position:
+            flaw = MISSING_TAG
+    calls = [tool_use(name, arguments)] if arguments else []
+    return Found(calls, closing.end() if closing else limit, unfinished=closing is None, flaw=flaw)
 
 
-def _read_function(text: str, marker: re.Match[str]) -> Found:
-    is_json = text.startswith("{", skip_space(text, marker.end()))  # as Llama writes it
-    return read_named(text, marker) if is_json else _QWEN.read(text, marker)
+def _element_span(text: str, opening: re.Match[str], limit: int) -> tuple[int, int]:
+    """Finds the element's closing tag, past any that its value holds or mentions."""
+    depth, last = 1, None
+    for tag in re.compile(f"<(/?){opening[1]}>").finditer(text, opening.end(), limit):
+        depth += -1 if tag[1] else 1
+        if tag[1]:
+            last, following = tag, skip_space(text, tag.end())
+            if depth <= 0 and (following >= limit or ELEMENT.match(text, following)):
+                break
+    if last:
+        return last.span()
+    following_element = re.compile(rf"\n[ \t]*+{ELEMENT.pattern}").search(
+        text, opening.end(), limit
+    )
+    end = following_element.start() if following_element else limit
+    return end, end
 
 
-def _read_hash_tagged(text: str, marker: re.Match[str]) -> Found:
-    name, start = marker["name"] or "", skip_space(text, marker.end())
-    if name and (text.startswith("<arg_key", start) or not _LANGUAGES.fullmatch(name)):
-        return (
-            read_named(text, marker)
-            if text[start : start + 1] == "{"
-            else _read_pairs(text, marker)
-        )
-    if name and _INVOKE.argument.match(text, start):
-        return _INVOKE.read(text, marker)
-    if text.startswith('{"', start):
-        return read_named(text, marker) if name else read_objects(text, start)
-    if cdata := _CDATA.match(text, start):
-        start, closing = cdata.end(), _CDATA_END.search(text, cdata.end())
-    else:
-        closing = _HASHED_END.search(text, start)
-    end = closing.start() if closing else len(text)
-    body, closed = text[start:end], closing is not None
-    if fence_scanner.MARKER.match(body) and (
-        blocks := fence_scanner.read_blocks(body, 0, repair=True)[0]
-    ):
-        actions = [Code(block.language or name, block.code) for block in blocks if block.code]
-        return Found(actions, end, not closed and blocks[-1].flaw == fence_scanner.NEVER_CLOSED)
-    strays = [] if cdata else list(re.finditer(r"(?m)^```.*", body))
-    if len(strays) % 2:  # the model closes its tag with a fence
-        body, closed = body[: strays[-1].start()], True
-    code = trimmed(body)
-    return Found([Code(name, code)] if name and code else [], end, unfinished=not closed)
+MINIMAX_PREFIX = r"\]<\]minimax\[>\["
+_MINIMAX_TAG = re.compile(rf"{MINIMAX_PREFIX}<(/?)([^<>\n]{{1,128}}+)>")
+_DEEPEST_ELEMENT = 32
 
 
-def _read_pairs(text: str, marker: re.Match[str]) -> Found:
-    has_parameters = _INVOKE.argument.match(text, skip_space(text, marker.end()))
-    return (_INVOKE if has_parameters else _KEYS_AND_VALUES).read(text, marker)
+def read_minimax(text: str, marker: re.Match[str]) -> Found:
+    """Reads MiniMax M3's nested elements, in which every tag has a special token before it."""
+    stack: list[list[tuple[str, Any]]] = [[]]
+    position = marker.end()
+    for tag in _MINIMAX_TAG.finditer(text, position):
+        content, position = text[position : tag.start()], tag.end()
+        if len(stack) > _DEEPEST_ELEMENT or tag[2].startswith("invoke "):
+            return Found([], tag.start())
+        if not tag[1]:
+            stack.append([])
+        elif len(stack) == 1:
+            return Found([tool_use(marker["name"], _object(stack[0]))], position)
+        else:
+            children = stack.pop()
+            stack[-1].append((tag[2], _nested(children) if children else Untyped(content)))
+    if len(stack) > 1 or not stack[0]:
+        return Found([], len(text))
+    return Found([tool_use(marker["name"], _object(stack[0]))], position, unfinished=True)
 
 
-HASH_TAGGED = Dialect(
-    name="hash-tagged",
-    marker=re.compile(
-        rf"<tool_call{_HASH}>(?P<name>{NAME})?(?:<tool_sep{_HASH}>|(?=[ \t]*+[\n<{{]))"
-    ),
-    read=_read_hash_tagged,
-    hint="To act, write a fenced code block tagged sh or python. Do not use tool-call tags.",
-    models=("*hy3*",),
-)
-QWEN_CODER = Dialect(
-    name="qwen3-coder",
-    marker=re.compile(rf"<function=(?P<name>{NAME})>"),
-    read=_read_function,
-    hint="To act, write <function=bash><parameter=command>...</parameter></function>.",
-    models=("*qwen3*coder*", "*qwen3.[5-9]*"),
-)
-INVOKE = Dialect(
-    name="invoke",
-    marker=re.compile(rf"""<(?:\w{{1,20}}+:)?invoke name=["']?(?P<name>{NAME})["']?>"""),
-    read=_INVOKE.read,
-    hint='To act, write <invoke name="bash"><parameter name="command">...</parameter></invoke>.',
-    models=("*minimax*",),
-)
-DSML = Dialect(
-    name="dsml",
-    marker=re.compile(rf'<{_DSML}invoke name="(?P<name>{NAME})">'),
-    read=_DSML_INVOKE.read,
-    hint="To act, invoke the tool bash with the parameter command.",
-    models=("*deepseek-v3.[2-9]*", "*deepseek-v[4-9]*"),
-)
-GLM = Dialect(
-    name="glm",
-    marker=re.compile(rf"<tool_call>\s*+(?P<name>{NAME})(?=\s*+<(?:arg_key|/tool_call)>)"),
-    read=_KEYS_AND_VALUES.read,
-    hint="To act, write <tool_call>bash<arg_key>command</arg_key><arg_value>...</arg_value>"
-    "</tool_call>.",
-    models=("*glm*",),
-)
+def _nested(children: list[tuple[str, Any]]) -> Any:
+    if all(key == "item" for key, _ in children):
+        return [value for _, value in children]
+    return _object(children)
+
+
+def _object(children: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Makes an object in which a repeated key holds a list."""
+    grouped: dict[str, list[Any]] = {}
+    for key, value in children:
+        grouped.setdefault(key, []).append(value)
+    return {key: values[0] if len(values) == 1 else values for key, values in grouped.items()}
