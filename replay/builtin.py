@@ -14,7 +14,7 @@ from typing import NamedTuple
 from reheard.common.jsonutil import as_object, loads_or_none
 from reheard.replay.actions import Action, Code, ToolUse, language_family
 from reheard.replay.dialects import Dialect, Found, dialects, dialects_of
-from reheard.replay.dialects.argument_types import typed
+from reheard.replay.dialects.argument_types import typed_arguments
 from reheard.replay.dialects.base import is_example, line_before
 from reheard.replay.dialects.edit_blocks import SEARCH_REPLACE
 from reheard.replay.dialects.fence import COMMONMARK, FENCE
@@ -190,4 +190,4 @@ def _with_types(action: Action, tools: Sequence[Tool]) -> Action:
     if not isinstance(action, ToolUse):
         return action
     schemas = (loads_or_none(tool.parameters) for tool in tools if tool.name == action.name)
-    return ToolUse(action.name, typed(action.arguments, as_object(next(schemas, None))))
+    return ToolUse(action.name, typed_arguments(action.arguments, as_object(next(schemas, None))))

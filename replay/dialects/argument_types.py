@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from reheard.common.jsonutil import Object, as_object, as_objects, dumps
-from reheard.replay.dialects.base import Untyped
+from reheard.replay.dialects.base import DeclaredText, Untyped
 from reheard.replay.dialects.literals import literal
 
 _SCHEMA_TYPES: dict[str, tuple[type, ...]] = {
@@ -15,10 +15,24 @@ _SCHEMA_TYPES: dict[str, tuple[type, ...]] = {
     "object": (dict,),
     "null": (type(None),),
 }
+_ALIASES = {"int": "integer", "float": "number", "bool": "boolean", "str": "string"}
+_WRAPPERS = ("arguments", "parameters", "properties", "input")
 _USUALLY_TEXT = re.compile(
     r"(?i)(?:content|code|command|cmd|text|str|string|path|pattern|query|name|message|body|old|new"
     r"|patch|diff|input|id|version)$"
 )
+
+
+def typed_arguments(arguments: Any, schema: Object) -> Any:
+    """Types a call's arguments, and unwraps them if the model passed them all as one."""
+    known = as_object(schema.get("properties"))
+    if known and isinstance(arguments, dict) and len(arguments) == 1:
+        ((key, value),) = arguments.items()
+        if key in _WRAPPERS and key not in known:
+            inner = typed(value, {"type": "object"})
+            if isinstance(inner, dict) and inner.keys() <= known.keys():
+                return inner
+    return typed(arguments, schema)
 
 
 def typed(value: Any, schema: Object, name: str = "") -> Any:
@@ -30,9 +44,12 @@ def typed(value: Any, schema: Object, name: str = "") -> Any:
         return {key: typed(item, _property(schema, key), key) for key, item in value.items()}
     if isinstance(value, list):
         return [typed(item, as_object(schema.get("items")), name) for item in value]
-    if isinstance(value, Untyped):
-        return _from_text(str(value), _types_named(schema), name)
-    return value
+    if not isinstance(value, Untyped):
+        return value
+    wanted = _types_named(schema)
+    if isinstance(value, DeclaredText) and (not wanted or "string" in wanted):
+        return str(value)
+    return _from_text(str(value), wanted, name)
 
 
 def _from_text(text: str, wanted: set[str], name: str) -> Any:
@@ -41,6 +58,8 @@ def _from_text(text: str, wanted: set[str], name: str) -> Any:
     word = text.strip().lower()
     if not word and wanted in ({"array"}, {"object"}):
         return [] if "array" in wanted else {}
+    if wanted == {"integer"} and re.fullmatch(r"[+-]?[0-9]{1,18}", word):
+        return int(word)
     try:
         parsed = literal(word if word in ("true", "false", "null") else text)
     except ValueError:
@@ -70,4 +89,4 @@ def _types_named(schema: Object) -> set[str]:
         names |= {str(n).lower() for n in (given if isinstance(given, list) else [given]) if n}
         if isinstance(choices := option.get("enum"), list) and str in map(type, choices):
             names.add("string")
-    return names
+    return {_ALIASES.get(name, name) for name in names}

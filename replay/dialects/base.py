@@ -45,6 +45,12 @@ class Untyped(str):
     __slots__ = ()
 
 
+class DeclaredText(Untyped):
+    """An argument that its tag calls a string. Only a schema that allows no string overrules it."""
+
+    __slots__ = ()
+
+
 NAME = r"[^\W\d][\w.-]{0,127}+(?:[:/][^\W\d][\w.-]{0,127}+){0,3}+"
 """The pattern of a tool's name."""
 LANGUAGES = r"(?:(?:ba|z)?sh|shell|i?python3?|py|javascript|js|node)"

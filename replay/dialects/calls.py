@@ -108,7 +108,8 @@ def read_arguments(name: str, text: str, position: int) -> Found:
     for tags in _ARGUMENT_TAGS:
         if tags.opens_at(text, start):
             return tags.read(name, text, start)
-    if tagged.ELEMENT.match(text, start) and not text.startswith("<tool_call", start):
+    element = tagged.ELEMENT.match(text, start)
+    if element and element[1] not in ("tool_call", "param", "parameter"):
         closing_tags = "invoke|function|tool_call|tool_args|arguments|parameters"
         return tagged.read_elements(name, text, start, closing_tags)
     return _read_pairs(name, text, position)

@@ -66,7 +66,7 @@ def read_bare(text: str, marker: re.Match[str]) -> Found:
     start = marker.start()
     if text[max(start - 40, 0) : start].rstrip().endswith("["):
         start = text.rindex("[", 0, start)
-    if not re.fullmatch(r"\s*(?:Action:\s*|.*>\s*)?", line_before(text, start)):
+    if not re.fullmatch(r"\s*|.*[>:.!]\s*", line_before(text, start)):
         return Found([], marker.end())
     found = read_objects(text, start, marked=False)
     return found if _stands_as_call(text, start, found.end) else Found([], found.end)

@@ -9,7 +9,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from reheard.replay.dialects.base import Found, Untyped, line_before, skip_space, tool_use
+from reheard.replay.dialects.base import (
+    DeclaredText,
+    Found,
+    Untyped,
+    line_before,
+    skip_space,
+    tool_use,
+)
 from reheard.replay.dialects.literals import literal
 
 MISSING_TAG = "missing tag"
@@ -112,7 +119,7 @@ def _value(text: str, declared: str | None) -> Any:
     if declared is None:
         return Untyped(text)
     if declared in ("true", "string", "str"):
-        return text
+        return DeclaredText(text)
     try:
         return literal(text)
     except ValueError:
