@@ -19,7 +19,7 @@ _IS_FENCE = re.compile(rf"\s*+{_FENCE}")
 
 def _read(text: str, marker: re.Match[str]) -> Found:
     """Reads every block up to the closing fence."""
-    edits = []
+    edits: list[ToolUse] = []
     path = ""
     head: re.Match[str] | None = marker
     position = marker.end()

@@ -47,7 +47,9 @@ def command_of(tool, task):
     return {
         **known,
         "claude": known["claude"] + " Read Edit Agent",
-        "aider": known["aider"].replace("hello.txt", "--auto-test --test-cmd 'python3 -B check.py'"),
+        "aider": known["aider"].replace(
+            "hello.txt", "--auto-test --test-cmd 'python3 -B check.py'"
+        ),
         "cline": f"cline -P anthropic -m claude-sonnet-4-5 -k dummy '{task}'",
         "smolagents-code": f"smolagents-python ../smol.py CodeAgent '{task}'",
         "smolagents-calls": f"smolagents-python ../smol.py ToolCallingAgent '{task}'",
@@ -94,7 +96,9 @@ def edit(tool, old):
         "pi": call("edit", path=path, edits=[{"oldText": old, "newText": new}]),
         "opencode": call("edit", filePath=path, oldString=old, newString=new),
         "claude": call("Edit", file_path=path, old_string=old, new_string=new),
-        "gemini": call("replace", file_path=path, old_string=old, new_string=new, instruction="Fix"),
+        "gemini": call(
+            "replace", file_path=path, old_string=old, new_string=new, instruction="Fix"
+        ),
         "codex": codex_script("apply_patch", patch),
         "cline": call("editor", path=path, old_text=old, new_text=new),
         "aider": Reply(text=block),
