@@ -10,10 +10,10 @@ from http.client import responses
 
 import httptools
 
-from reheard.common.jsonutil import dumps
+from reheard.common.jsonutil import dumps, loads_or_none
 from reheard.common.limits import MAX_BODY_BYTES
 from reheard.common.text import one_line
-from reheard.proxy.routing.router import Url
+from reheard.proxy.routing.url import Url
 from reheard.traces.ingest.capture import Exchange, Side
 from reheard.traces.schema.call import Header
 
@@ -49,8 +49,13 @@ class Request:
     def side(self) -> Side:
         return Side([(name.lower(), value) for name, value in self.headers], self.body)
 
+    def content(self) -> tuple[bytes, object]:
+        """Returns the decoded body, and the JSON in it or None."""
+        body = self.side().decoded().body
+        return body, loads_or_none(body)
+
     def addressed_to(self, url: Url, plain_proxy: Url | None) -> bytes:
-        """The request as the server, or a proxy that is not tunnelled through, should get it."""
+        """Returns the bytes for the server, or for a proxy that is not tunnelled through."""
         is_signed = self.header("authorization").startswith("AWS4-")  # over its Host too
         headers = [("Host", self.header("host") if is_signed else url.origin.authority)]
         headers += (h for h in self.headers if h[0].lower() not in _FOR_THIS_HOP | _FRAMING)
@@ -138,7 +143,7 @@ class ResponseTap:
         self.keep_alive = request.keep_alive
         self.surplus: bytes | None = None
         """Once the server has switched protocols, the bytes that came after its answer."""
-        self._room = MAX_BODY_BYTES if keep_body else -1
+        self._bytes_to_keep = MAX_BODY_BYTES if keep_body else -1
         self._start = time.perf_counter()
         self._now = 0.0
         self._parser = httptools.HttpResponseParser(self)
@@ -173,7 +178,7 @@ class ResponseTap:
                 raise MalformedError(str(error)) from error
 
     def close(self) -> None:
-        """The parser refers back to us, which would keep both bodies until garbage is collected."""
+        """Drops the parser, whose reference to us would keep both bodies in memory."""
         del self._parser
 
     def on_header(self, name: bytes, value: bytes) -> None:
@@ -190,8 +195,8 @@ class ResponseTap:
             self.complete = self.exchange.method == "HEAD"
 
     def on_body(self, piece: bytes) -> None:
-        if self._room >= 0 and not self.complete:
-            self._room -= len(piece)
+        if self._bytes_to_keep >= 0 and not self.complete:
+            self._bytes_to_keep -= len(piece)
             self.exchange.response.pieces.append(piece)
             self.exchange.arrivals.append(self._now)
 
@@ -204,7 +209,7 @@ def basic_credentials(url: Url) -> str:
 
 
 def chunk(piece: bytes) -> bytes:
-    """An empty one ends the body."""
+    """Frames a piece of a chunked body. An empty one ends the body."""
     return b"%x\r\n%s\r\n" % (len(piece), piece)
 
 
@@ -215,7 +220,7 @@ def chunked_head(status: int, headers: Iterable[Header]) -> bytes:
 def chunked_response(
     status: int, headers: Iterable[Header], pieces: Iterable[tuple[float, bytes]]
 ) -> deque[tuple[float, bytes]]:
-    """The bytes to send, each piece with the time at which it is due."""
+    """Returns the bytes to send, each piece with the time at which it is due."""
     frames = [(due, chunk(piece)) for due, piece in pieces if piece]
     first, last = (frames[0][0], frames[-1][0]) if frames else (0, 0)
     return deque([(first, chunked_head(status, headers)), *frames, (last, chunk(b""))])
@@ -228,7 +233,7 @@ def json_response(status: int, value: object, headers: Iterable[Header]) -> byte
 
 
 def error_response(status: HTTPStatus, message: str) -> bytes:
-    """In a shape from which every provider's SDK shows the message."""
+    """Returns an error in a shape from which every provider's SDK shows the message."""
     error = {"type": "proxy_error", "code": status.value, "message": f"reheard: {message}"}
     body = {"type": "error", "error": error, "message": error["message"]}
     return json_response(status, body, [Header("connection", "close")])

@@ -1,5 +1,6 @@
 """What all of a proxy's connections share, and which requests it turns away."""
 
+import logging
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,16 +8,21 @@ from http import HTTPStatus
 from typing import Protocol
 from urllib.parse import unquote
 
+from reheard.proxy.background import Background
 from reheard.proxy.bridge.keys import Keys
 from reheard.proxy.bridge.rewrite import Bridge
 from reheard.proxy.http import Request
 from reheard.proxy.playback.matcher import Playback
 from reheard.proxy.recorder import Recorder
-from reheard.proxy.routing.router import Origin, Route, Router, Url
+from reheard.proxy.routing.router import Route, Router
+from reheard.proxy.routing.url import Origin, Url
+from reheard.traces.ingest.capture import Exchange
+from reheard.traces.providers import provider_at
 from reheard.traces.schema.call import CallError
-from reheard.traces.wires import Wire, wire_for
 
-_SEALED = "the sandbox has no network, and only model calls are served"
+log = logging.getLogger(__name__)
+
+_NO_NETWORK = "the sandbox has no network, and only model calls are served"
 
 
 class RefusedError(Exception):
@@ -32,54 +38,89 @@ class OpenCall(Protocol):
 @dataclass
 class ProxyState:
     router: Router
-    recorder: Recorder
+    recorder: Recorder | None
+    """None for a proxy that only forwards."""
     bridge: Bridge
     sealed: bool = False
     """For a sandboxed tool, anything but a model call is refused, or its network would be on."""
     keys: Keys | None = None
     playback: Playback | None = None
     over_budget: Callable[[], str | None] | None = None
-    """Why no further call may be made. It may take a while, and is called on another thread."""
-    busy: set[OpenCall] = field(default_factory=set)
+    """Why no further call may be made. It may take a while, and is called in the background."""
+    background: Background = field(default_factory=Background)
+    open_calls: set[OpenCall] = field(default_factory=set)
     """Connections with a call to record, should the proxy stop first."""
     passed_by: Counter[str] = field(default_factory=Counter)
     """Hosts that the tool asked for without being recorded."""
+    distrusting: set[str] = field(default_factory=set)
+    """Hosts for which the tool refused our certificate."""
+
+    def serve_model_calls_only(self, keys: Keys, playback: Playback | None = None) -> None:
+        """Sets the proxy up for a sandboxed tool, which holds dummy keys."""
+        self.sealed, self.keys, self.playback = True, keys, playback
+
+    @property
+    def steers_calls(self) -> bool:
+        """Whether a model call may be changed, queued or refused, and not just passed on."""
+        return self.bridge.rewrites or self.bridge.settings.serial or self.over_budget is not None
+
+    def record(self, exchange: Exchange) -> None:
+        if self.recorder:
+            self.recorder.submit(exchange)
+
+    def route(self, request: Request, tunnel: Origin | None) -> Route:
+        """Returns where a request goes. Raises NoRouteError or RefusedError."""
+        route = self.router.route(request, tunnel, reads_body=self.sealed or self.steers_calls)
+        bridge = self.bridge
+        if self.sealed and (route.wire is None or ".." in unquote(route.url.path)):
+            raise RefusedError(HTTPStatus.FORBIDDEN, _NO_NETWORK)
+        is_origin_form = request.target.startswith("/")
+        if bridge.token and not (is_origin_form and bridge.admits(request, route.url)):
+            raise RefusedError(HTTPStatus.UNAUTHORIZED, "give the proxy's token as the API key")
+        if bridge.holds_a_secret and not bridge.token:
+            # A web page can reach loopback too, directly or under a name of its own.
+            host = request.header("host") if is_origin_form and tunnel is None else ""
+            if not all(map(_is_local, (request.header("origin"), host and f"http://{host}"))):
+                raise RefusedError(
+                    HTTPStatus.FORBIDDEN, "this proxy holds a key, and serves no other site"
+                )
+        if route.wire and request.wants_websocket and not self._takes_websockets():
+            # On this status a tool falls back at once to plain HTTP.
+            raise RefusedError(HTTPStatus.UPGRADE_REQUIRED, "use HTTP, not WebSocket")
+        return route
 
     def check_tunnel(self, origin: Origin, *, is_opened: bool) -> None:
+        """Raises RefusedError if the tool may not have this tunnel."""
         if self.bridge.token:
             raise RefusedError(HTTPStatus.FORBIDDEN, "a shared proxy serves only its base URL")
         if not is_opened:
             self.passed_by[origin.authority] += 1
             if self.sealed:
-                raise RefusedError(HTTPStatus.FORBIDDEN, _SEALED)
+                raise RefusedError(HTTPStatus.FORBIDDEN, _NO_NETWORK)
 
-    def check(self, request: Request, route: Route, *, in_tunnel: bool) -> Wire | None:
-        """The wire, if this is a model call. Raises RefusedError."""
-        path, bridge = unquote(route.url.path), self.bridge
-        is_call = route.recorded and (request.method == "POST" or request.wants_websocket)
-        wire = wire_for(path) if is_call else None
-        if self.sealed and (wire is None or ".." in path):
-            raise RefusedError(HTTPStatus.FORBIDDEN, _SEALED)
-        if bridge.token and not (
-            request.target.startswith("/") and bridge.admits(request, route.url)
-        ):
-            raise RefusedError(HTTPStatus.UNAUTHORIZED, "give the proxy's token as the API key")
-        if bridge.holds_a_secret and not bridge.token:
-            # A web page can reach loopback too, directly or under a name of its own.
-            host = request.header("host") if request.target[0] == "/" and not in_tunnel else ""
-            if not all(map(_is_local, (request.header("origin"), host and f"http://{host}"))):
-                raise RefusedError(
-                    HTTPStatus.FORBIDDEN, "this proxy holds a key, and serves no other site"
-                )
-        if wire and request.wants_websocket and not self._takes_websockets():
-            # On this status a tool falls back at once to plain HTTP.
-            raise RefusedError(HTTPStatus.UPGRADE_REQUIRED, "use HTTP, not WebSocket")
-        return wire
+    def lets_http2_pass(self, origin: Origin) -> bool:
+        """Decides on a client that speaks only HTTP/2 to a recorded host, and tells the user.
+
+        Its traffic cannot be read, so it passes only where that evades nothing the user asked for.
+        """
+        evades_upstream = self.router.upstream and provider_at(origin.host)
+        passes = not (self.sealed or self.steers_calls or evades_upstream)
+        outcome = (
+            "its traffic passed unread, and is in neither the trace nor the bill"
+            if passes
+            else "it was refused, since it would evade the sandbox, upstream, bridge or budget"
+        )
+        log.warning(
+            "a client of %s speaks only HTTP/2: %s; let it use HTTP/1.1, or see `reheard addon -h`",
+            origin.authority,
+            outcome,
+        )
+        return passes
 
     def _takes_websockets(self) -> bool:
         if self.playback and not self.playback.is_live:
             return self.playback.used_websockets
-        return not (self.bridge.rewrites or self.bridge.settings.serial or self.over_budget)
+        return not self.steers_calls
 
 
 def _is_local(url: str) -> bool:

@@ -1,40 +1,39 @@
-"""Responses over WebSocket, where one connection carries call after call."""
+"""WebSocket frames, read from the bytes that the relay passes on, or written from a recording."""
 
-import re
 import time
 from base64 import b64encode
 from collections.abc import Iterator
 from hashlib import sha1
+from http import HTTPStatus
 
-from wsproto.connection import Connection, ConnectionType
+from wsproto.connection import Connection, ConnectionState, ConnectionType
 from wsproto.events import CloseConnection, Event, Message, Ping, TextMessage
 from wsproto.utilities import ACCEPT_GUID
 
-from reheard.common.jsonutil import as_object, as_text, dumps, loads_or_none
 from reheard.proxy.http import Request
 from reheard.proxy.playback.matcher import NoReplyError, Playback
-from reheard.traces.ingest.capture import WEBSOCKET, Exchange, Side
-from reheard.traces.schema.call import CallError
-from reheard.traces.translate.base import present
-from reheard.traces.wires.responses import LAST_EVENTS
+from reheard.traces.ingest.capture import Exchange
+from reheard.traces.ingest.socket_calls import SocketCalls
+from reheard.traces.wires import responses_socket
 
 
 class _Messages:
-    """The whole messages in one direction of a connection."""
+    """Joins the frames in one direction of a connection into whole messages."""
 
     def __init__(self, receiver: ConnectionType) -> None:
         self.connection = Connection(receiver)
-        self.others: list[Event] = []
+        self.control_frames: list[Event] = []
+        """Those in the bytes that were fed last."""
         self._pieces: list[bytes] = []
 
     def feed(self, data: bytes) -> Iterator[bytes]:
-        self.others.clear()
-        if self.connection.state.name == "CLOSED":
+        self.control_frames.clear()
+        if self.connection.state is ConnectionState.CLOSED:
             return
         self.connection.receive_data(data)
         for event in self.connection.events():
             if not isinstance(event, Message):
-                self.others.append(event)
+                self.control_frames.append(event)
                 continue
             self._pieces.append(
                 event.data.encode() if isinstance(event.data, str) else bytes(event.data)
@@ -45,97 +44,51 @@ class _Messages:
 
 
 class SocketTap:
-    """Makes an exchange of each `response.create` and the events that answer it.
-
-    A connection may have several lanes, each with its `stream_id`. Within one, calls go in turn.
-    """
+    """Follows the bytes of a WebSocket that carries model calls."""
 
     def __init__(self, upgrade: Exchange) -> None:
-        self._upgrade = upgrade
-        self.from_tool_side = _Messages(ConnectionType.SERVER)
-        self._from_server_side = _Messages(ConnectionType.CLIENT)
-        self._open: list[tuple[object, Exchange]] = []
-        self._steering = b"{}"
+        self.calls = SocketCalls(upgrade)
+        self._tool = _Messages(ConnectionType.SERVER)
+        self._server = _Messages(ConnectionType.CLIENT)
 
     def from_tool(self, data: bytes) -> list[Exchange]:
-        """The calls that begin."""
-        begun = []
-        for message in self.from_tool_side.feed(data):
-            event = as_object(loads_or_none(message))
-            if event.get("type") == "response.create":
-                begun.append(self._begin(message, event.get("stream_id")))
-            elif event.get("type") == "response.steer":
-                self._steering = message
-        return begun
+        """Takes the tool's bytes, and returns the calls that they begin."""
+        begun = (self.calls.from_tool(message, time.time()) for message in self._tool.feed(data))
+        return list(filter(None, begun))
 
-    def from_server(self, data: bytes) -> Iterator[Exchange]:
-        """The calls that end."""
-        for message in self._from_server_side.feed(data):
-            event = as_object(loads_or_none(message))
-            kind, lane = as_text(event.get("type")), event.get("stream_id")
-            exchange = next((one for its_lane, one in self._open if its_lane == lane), None)
-            if exchange is None and kind == "response.created":  # by the server, after steering
-                exchange = self._begin(self._steering, lane)
-            if exchange is None or kind.startswith("response.steer."):
+    def from_server(self, data: bytes) -> list[Exchange]:
+        """Takes the server's bytes, and returns the calls that they end."""
+        ended = (self.calls.from_server(one, time.time()) for one in self._server.feed(data))
+        return list(filter(None, ended))
+
+    def play(self, playback: Playback, data: bytes) -> tuple[bytes, bool]:
+        """Returns a recording's answer to the tool's bytes, and whether to close after it."""
+        events: list[Event] = []
+        closes = False
+        for exchange in self.from_tool(data):
+            exchange.source = "replayed"
+            try:
+                recorded = playback.answer(exchange)
+            except NoReplyError as error:
+                request, why = exchange.request.decoded().body, f"reheard: {error}"
+                refusal = responses_socket.error_for(request, HTTPStatus.FORBIDDEN.value, why)
+                events.append(TextMessage(refusal))
                 continue
-            exchange.duration = time.time() - exchange.started
-            exchange.response.pieces.append(b"data: %s\n\n" % re.sub(rb"[\r\n]", b" ", message))
-            exchange.arrivals.append(exchange.duration)
-            if kind in (*LAST_EVENTS, "error"):
-                self.forget(exchange)
-                yield exchange
-
-    def forget(self, exchange: Exchange) -> None:
-        self._open = [pair for pair in self._open if pair[1] is not exchange]
-
-    def cut(self, fault: CallError | None) -> list[Exchange]:
-        unfinished, self._open = [exchange for _, exchange in self._open], []
-        for exchange in unfinished:
-            exchange.fault = fault or CallError("broken", "the connection closed")
-        return unfinished
-
-    def _begin(self, message: bytes, lane: object) -> Exchange:
-        exchange = Exchange(
-            method=WEBSOCKET,
-            url=self._upgrade.url,
-            started=time.time(),
-            request=Side(self._upgrade.request.headers, [message]),
-            status=200,
-            run_name=self._upgrade.run_name,
-            flat_rate=self._upgrade.flat_rate,
-        )
-        self._open.append((lane, exchange))
-        return exchange
+            if recorded is None:  # the tool connects again, and then reaches the real model
+                self.calls.forget(exchange)
+                closes = True
+            else:
+                body = b"".join(piece for _, piece in recorded.pieces)
+                events += map(TextMessage, responses_socket.messages_in(body))
+        for frame in self._tool.control_frames:
+            if isinstance(frame, Ping | CloseConnection):
+                events.append(frame.response())
+                closes |= isinstance(frame, CloseConnection)
+        return b"".join(map(self._tool.connection.send, events)), closes
 
 
 def acceptance(request: Request) -> bytes:
+    """Returns the response with which a server agrees to a WebSocket."""
     digest = sha1(request.header("sec-websocket-key").encode() + ACCEPT_GUID, usedforsecurity=False)
     head = b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
     return head + b"Sec-WebSocket-Accept: %s\r\n\r\n" % b64encode(digest.digest())
-
-
-def played(tap: SocketTap, playback: Playback, data: bytes) -> tuple[bytes, bool]:
-    """What a recording says to the tool's bytes, and whether the connection is then to close."""
-    side, events, closes = tap.from_tool_side, list[Event](), False
-    for exchange in tap.from_tool(data):
-        exchange.source = "replayed"
-        try:
-            canned = playback.answer(exchange)
-        except NoReplyError as error:
-            refusal = {"type": "error", "status": 403, "error": {"message": f"reheard: {error}"}}
-            asked = as_object(loads_or_none(exchange.request.decoded().body))
-            events.append(TextMessage(dumps(refusal | present(stream_id=asked.get("stream_id")))))
-            continue
-        if canned is None:  # the tool connects again, and then reaches the real model
-            tap.forget(exchange)
-            closes = True
-        else:
-            lines = b"".join(piece for _, piece in canned.pieces).split(b"\n")
-            events += (
-                TextMessage(line[5:].strip().decode()) for line in lines if line[:5] == b"data:"
-            )
-    for other in side.others:
-        if isinstance(other, Ping | CloseConnection):
-            events.append(other.response())
-            closes |= isinstance(other, CloseConnection)
-    return b"".join(map(side.connection.send, events)), closes

@@ -6,23 +6,13 @@ from dataclasses import replace
 from urllib.parse import quote
 
 from reheard.proxy.http import Request
-from reheard.proxy.routing.router import Url
-from reheard.traces.providers import provider_at
+from reheard.proxy.routing.url import Url
+from reheard.traces.providers import PROVIDERS, provider_at
+from reheard.traces.wires import WIRES
 
-KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+_AZURE_KEY_HEADER = "api-key"
+KEY_HEADERS = (*dict.fromkeys(wire.key_header for wire in WIRES.values()), _AZURE_KEY_HEADER)
 _MODEL_KEY = re.compile(r"API_?KEY|AUTH_TOKEN|BEARER_TOKEN|^HF_TOKEN$", re.IGNORECASE)
-# How the variables that hold a provider's key begin, where that is not its own name.
-_PREFIXES = {
-    "anthropic": "ANTHROPIC|CLAUDE",
-    "chatgpt": "OPENAI|CODEX",
-    "google": "GOOGLE|GEMINI|VERTEX",
-    "huggingface": "HF|HUGGINGFACE",
-    "moonshotai": "MOONSHOT|KIMI",
-    "openai": "OPENAI|CODEX",
-    "vercel": "AI_GATEWAY|VERCEL",
-    "x-ai": "XAI",
-    "zhipuai": "ZHIPU",
-}
 
 
 class Keys:
@@ -32,13 +22,13 @@ class Keys:
         self._real = real
 
     def put_in(self, request: Request, url: Url, *, chosen_by_user: bool) -> tuple[Request, Url]:
-        """A key goes to the host that the user named, or to its own provider, and nowhere else."""
-        provider = provider_at(url.origin.host) or "-"
+        """Replaces dummies by real keys, for a host that the user named or the key's provider."""
+        provider = PROVIDERS.get(provider_at(url.origin.host) or "")
 
         def real(value: str) -> str:
             scheme, space, dummy = value.rpartition(" ")
             name = self._names.get(dummy, "")
-            belongs = chosen_by_user or re.match(_PREFIXES.get(provider, provider.upper()), name)
+            belongs = chosen_by_user or (provider and provider.owns_key(name))
             return scheme + space + self._real[name] if belongs and name in self._real else value
 
         headers = [(k, real(v) if k.lower() in KEY_HEADERS else v) for k, v in request.headers]

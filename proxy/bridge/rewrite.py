@@ -3,31 +3,31 @@
 import hashlib
 import hmac
 import logging
-import re
 import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 from urllib.parse import parse_qsl, unquote, urlencode
 
 from msgspec import structs
 
 from reheard.common.errors import InputError
-from reheard.common.jsonutil import Object, dumps, loads_or_none
+from reheard.common.jsonutil import Object, dumps
 from reheard.proxy.bridge.keys import KEY_HEADERS
 from reheard.proxy.bridge.serial import Ticket
 from reheard.proxy.bridge.stream import Translation
 from reheard.proxy.http import Request
-from reheard.proxy.routing.router import Url, at_upstream
+from reheard.proxy.routing.router import at_upstream
+from reheard.proxy.routing.url import Url
 from reheard.traces.schema.messages import Prompt
 from reheard.traces.store.find import private_folder
-from reheard.traces.translate import TOOL_WIRES, UPSTREAM_WIRES, overrides, translate_request
+from reheard.traces.translate import TOOL_WIRES, overrides, translate_request
 from reheard.traces.translate.base import UntranslatableError
 from reheard.traces.wires import WIRES, Wire
+from reheard.traces.wires.base import set_field
+from reheard.traces.wires.recognize import counts_tokens
 
 log = logging.getLogger(__name__)
 
-_OWN_KEY_HEADERS = {"anthropic": "x-api-key", "gemini": "x-goog-api-key"}
 _KEY_COMMAND_SECONDS = 120
 
 
@@ -39,7 +39,7 @@ class BridgeSettings:
     key_env: str | None = None
     key_command: str | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
-    fields: Mapping[str, Any] = field(default_factory=dict)
+    fields: Mapping[str, object] = field(default_factory=dict)
     serial: bool = False
     flat_rate: bool = False
     token_env: str | None = None
@@ -82,7 +82,11 @@ class Bridge:
     def holds_a_secret(self) -> bool:
         return bool(self.key or self.settings.headers)
 
+    def is_upstream(self, url: Url) -> bool:
+        return self._upstream is not None and url.origin == self._upstream.origin
+
     def renew_key(self) -> None:
+        """Gets the key from `--key-command`, if that was given. Raises InputError."""
         if command := self.settings.key_command:
             try:
                 done = subprocess.run(
@@ -108,55 +112,60 @@ class Bridge:
             _key_of(request, url).encode(), self.token.encode()
         )
 
-    def cross(self, request: Request, url: Url, wire: Wire | None) -> UpstreamRequest:
-        """Raises UntranslatableError."""
-        crossing = UpstreamRequest(request, url)
+    def prepare(self, request: Request, url: Url, wire: Wire | None) -> UpstreamRequest:
+        """Returns the request with the pins, the translation and the key that the settings ask for.
+
+        Raises UntranslatableError.
+        """
+        outgoing = UpstreamRequest(request, url)
         if wire and self.rewrites:
-            crossing = self._rewritten(request, url, wire)
-        elif self.settings.wire and re.search(r"(?i)count_?tokens|/input_tokens", url.path):
+            outgoing = self._rewritten(request, url, wire)
+        elif self.settings.wire and counts_tokens(url.path):
             raise UntranslatableError("a request to count tokens")
-        if self._upstream is None or url.origin != self._upstream.origin:
-            return crossing
-        request, url = crossing.request, crossing.url
+        return self._with_credentials(outgoing, wire) if self.is_upstream(url) else outgoing
+
+    def _with_credentials(self, outgoing: UpstreamRequest, wire: Wire | None) -> UpstreamRequest:
+        request, url = outgoing.request, outgoing.url
         added = dict(self.settings.headers)
-        key = self.key or (_key_of(request, url) if crossing.translation else "")
+        key = self.key or (_key_of(request, url) if outgoing.translation else "")
         dropped = {name.lower() for name in added}
         if key or self.token:
             used = next((name for name in KEY_HEADERS if request.header(name)), None)
-            name = used or _OWN_KEY_HEADERS.get(wire.name if wire else "", "authorization")
-            if crossing.translation or name == "authorization":
+            name = used or (wire.key_header if wire else "authorization")
+            if outgoing.translation or name == "authorization":
                 name, key = "authorization", key and f"Bearer {key}"
-            added = ({name: key} if key and name not in dropped else {}) | added
+            if key and name not in dropped:
+                added = {name: key} | added
             dropped.update(KEY_HEADERS)
-            url = replace(
-                url, query=urlencode([pair for pair in parse_qsl(url.query) if pair[0] != "key"])
-            )
+            query = [pair for pair in parse_qsl(url.query) if pair[0] != "key"]
+            url = replace(url, query=urlencode(query))
         headers = [header for header in request.headers if header[0].lower() not in dropped]
-        return replace(
-            crossing, request=replace(request, headers=[*headers, *added.items()]), url=url
-        )
+        request = replace(request, headers=[*headers, *added.items()])
+        return replace(outgoing, request=request, url=url)
 
     def _rewritten(self, request: Request, url: Url, wire: Wire) -> UpstreamRequest:
         settings, translation = self.settings, None
-        body = loads_or_none(request.side().decoded().body)
+        _, body = request.content()
         if not isinstance(body, dict):
             raise UntranslatableError("a body that is not a JSON object")
         headers = [header for header in request.headers if header[0].lower() != "content-encoding"]
-        if settings.wire and settings.wire != wire.name:
-            assert self._upstream is not None
-            body, translation = self._translated(request, body, url, wire, WIRES[settings.wire])
+        upstream_wire = WIRES[settings.wire] if settings.wire else wire
+        if upstream_wire is not wire:
+            assert self._upstream and upstream_wire.usual_path
+            body, translation = self._translated(request, body, url, wire, upstream_wire)
             headers = [
                 header for header in headers if header[0].lower() in (*KEY_HEADERS, "user-agent")
             ]
             headers += [("x-api-key", key) for name, key in parse_qsl(url.query) if name == "key"]
             headers += [("Content-Type", "application/json"), ("Content-Length", "0")]
-            url = at_upstream(self._upstream, UPSTREAM_WIRES[settings.wire][0], "")
+            url = at_upstream(self._upstream, upstream_wire.usual_path, "")
         if settings.model:
-            url = replace(url, path=overrides.pin_model(body, url.path, settings.model))
+            path = overrides.pin_model(upstream_wire, body, url.path, settings.model)
+            url = replace(url, path=path)
         if settings.effort:
-            overrides.pin_effort(body, settings.wire or wire.name, settings.effort)
+            overrides.pin_effort(upstream_wire, body, settings.effort)
         for name, value in settings.fields.items():
-            overrides.set_field(body, name, value)
+            set_field(body, name, value)
         return UpstreamRequest(
             replace(request, headers=headers, body=[dumps(body).encode()]), url, True, translation
         )
@@ -170,13 +179,13 @@ class Bridge:
         options, prompt = read_options(body), wire.read_request(body, unquote(url.path))
         if request.header("originator").startswith("codex"):
             prompt = _without_built_in_tools(prompt)
-        as_array = wire.name == "gemini" and "alt=sse" not in url.query
+        as_array = wire.sse_query is not None and wire.sse_query not in url.query
         translation = Translation(upstream, make_writer(prompt), as_array=as_array)
         return translate_request(prompt, options, upstream.name), translation
 
 
 def _without_built_in_tools(prompt: Prompt) -> Prompt:
-    """Codex offers OpenAI's own tools unasked, so refusing them would refuse all its calls."""
+    """Drops the tools of OpenAI's that Codex offers unasked, or all its calls would be refused."""
     if names := [tool.name for tool in prompt.tools if tool.kind == "built-in"]:
         log.warning("the upstream has no %s, so Codex goes without", ", ".join(names))
     return structs.replace(prompt, tools=tuple(t for t in prompt.tools if t.kind != "built-in"))

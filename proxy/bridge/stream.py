@@ -18,7 +18,7 @@ _WHOLE_EVENTS = re.compile(rb"(?s).*(?:\n\r?\n|\r\r)")
 
 class Translation:
     def __init__(self, upstream_wire: Wire, writer: Writer, *, as_array: bool) -> None:
-        """Gemini streams `as_array` unless it is asked for events."""
+        """With `as_array`, a stream is written as one JSON array, not as server-sent events."""
         self._wire, self._writer, self._as_array = upstream_wire, writer, as_array
         self._reader = upstream_wire.reader()
         self._pieces_read = 0
@@ -27,8 +27,10 @@ class Translation:
         self._has_head = False
 
     def advance(self, upstream: Exchange) -> bytes:
-        """What can be said so far. The head waits for the first word, so that an error before it
-        can still be given its status."""
+        """Returns the tool's bytes for what has come since the last call.
+
+        The head waits for the first word, so that an error before it can still have its status.
+        """
         is_plain = upstream.response.header("content-encoding") in ("", "identity")
         if not (self._writer.prompt.stream and upstream.status == HTTPStatus.OK and is_plain):
             return b""
@@ -49,6 +51,7 @@ class Translation:
         return self._stream(events, upstream) if events else b""
 
     def finish(self, upstream: Exchange) -> bytes:
+        """Returns the rest of the tool's bytes, once the upstream's response is over."""
         body = upstream.response.decoded().body
         reading = self._wire.read_response(body)
         failed = (upstream.status or 0) >= HTTPStatus.MULTIPLE_CHOICES
@@ -79,7 +82,9 @@ class Translation:
         self, events: Iterable[Object | str], upstream: Exchange, *, last: bool = False
     ) -> bytes:
         if self._as_array:
-            text = ("," if self._has_head else "[") + ",".join(map(dumps, events)) + "]" * last
+            text = ("," if self._has_head else "[") + ",".join(map(dumps, events))
+            if last:
+                text += "]"
         else:
             text = "".join(map(_server_sent, events))
         kind = Header("content-type", "application/json" if self._as_array else "text/event-stream")
@@ -87,7 +92,8 @@ class Translation:
             b"" if self._has_head else http.chunked_head(HTTPStatus.OK, [kind, *_passed(upstream)])
         )
         self._has_head = True
-        return head + http.chunk(text.encode()) + http.chunk(b"") * last
+        end = http.chunk(b"") if last else b""
+        return head + http.chunk(text.encode()) + end
 
 
 def _server_sent(event: Object | str) -> str:

@@ -1,1 +1,1 @@
-"""The relay, which is built on mitmproxy's internal layers."""
+"""The relay. Every import of mitmproxy's internals is in this folder."""

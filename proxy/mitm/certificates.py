@@ -3,9 +3,7 @@
 The authority is made once for each user and is never installed: only a recorded tool is told of it.
 """
 
-import fcntl
 import hashlib
-import os
 import ssl
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -14,6 +12,7 @@ import certifi
 from mitmproxy.certs import CertStore
 from mitmproxy.options import CONF_BASENAME, KEY_SIZE
 
+from reheard.common.files import locked, write_atomic
 from reheard.traces.store.find import private_folder
 
 # These replace a client's own roots, so each must carry them as well as ours.
@@ -33,18 +32,17 @@ class Trust:
         self.folder = private_folder("ca")
         self._environment = environment
         self._certificate = self.folder / f"{CONF_BASENAME}-ca-cert.pem"
-        with (self.folder / "lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # or two first starts would each make their own
+        with locked(self.folder / "lock"):  # or two first starts would each make their own
             if not self._certificate.exists():
                 CertStore.create_store(self.folder, CONF_BASENAME, KEY_SIZE, "reheard", "reheard")
 
     def for_upstream(self) -> str:
-        """Whatever the tool would have trusted without us, and not our own authority."""
+        """Returns a bundle of what the tool would have trusted without us."""
         given = map(self._environment.get, BUNDLE_VARIABLES)
         return self._bundle([*self._roots(), *filter(None, given)])
 
     def for_tool(self) -> dict[str, str]:
-        """Variables that add our authority to what the tool trusts."""
+        """Returns variables that add our authority to what the tool trusts."""
         bundles = {}
         for name in BUNDLE_VARIABLES:
             usual = self._roots() if name in _REPLACING else []
@@ -62,7 +60,5 @@ class Trust:
         content = b"\n".join(file.read_bytes() for file in files if file.is_file())
         bundle = self.folder / f"bundle-{hashlib.sha256(content).hexdigest()[:16]}.pem"
         if not bundle.exists():
-            draft = bundle.with_suffix(f".{os.getpid()}")
-            draft.write_bytes(content)
-            draft.replace(bundle)
+            write_atomic(bundle, content)
         return str(bundle)

@@ -5,6 +5,7 @@ than relaying it. Here the event loop calls the layers directly.
 """
 
 import asyncio
+import logging
 import socket
 import struct
 import time
@@ -16,6 +17,8 @@ from mitmproxy.connection import Client, Connection, ConnectionState
 from mitmproxy.master import Master
 from mitmproxy.proxy import commands, events, layer
 from mitmproxy.proxy.context import Context
+
+log = logging.getLogger(__name__)
 
 
 class Reset(commands.CloseConnection):
@@ -41,7 +44,7 @@ class ConnectionHandler:
         connection.sockname = transport.get_extra_info("sockname")
         self._transports[connection] = transport
         if connection is self._client:
-            self.tell(events.Start())
+            self.handle(events.Start())
 
     def lost(self, connection: Connection) -> None:
         del self._transports[connection]
@@ -52,12 +55,17 @@ class ConnectionHandler:
                 transport.close()
 
     def hold_back(self, slow: Connection, *, is_full: bool) -> None:
-        """While one end cannot take more, the others are not read."""
+        """Stops reading the other ends while `slow` cannot take more, and resumes once it can."""
         for connection, transport in self._transports.items():
-            if connection is not slow:
-                transport.pause_reading() if is_full else transport.resume_reading()
+            if connection is slow:
+                continue
+            if is_full:
+                transport.pause_reading()
+            else:
+                transport.resume_reading()
 
-    def tell(self, event: events.Event) -> None:
+    def handle(self, event: events.Event) -> None:
+        """Gives the layers an event, and carries out their commands."""
         waiting = deque([event])
         while waiting:
             for command in self._layer.handle_event(waiting.popleft()):
@@ -69,7 +77,8 @@ class ConnectionHandler:
                     self._close(command)
                 elif isinstance(command, commands.StartHook):
                     self._master.addons.trigger(command)
-                    waiting += [events.HookCompleted(command)] * bool(command.blocking)
+                    if command.blocking:
+                        waiting.append(events.HookCompleted(command))
                 elif isinstance(command, commands.OpenConnection | commands.RequestWakeup):
                     self._pending.add(task := self._loop.create_task(self._await(command)))
                     task.add_done_callback(self._pending.discard)
@@ -77,7 +86,7 @@ class ConnectionHandler:
     async def _await(self, command: commands.OpenConnection | commands.RequestWakeup) -> None:
         if isinstance(command, commands.RequestWakeup):
             await asyncio.sleep(command.delay)
-            return self.tell(events.Wakeup(command))
+            return self.handle(events.Wakeup(command))
         server = command.connection
         assert server.address is not None
         try:
@@ -85,8 +94,9 @@ class ConnectionHandler:
                 lambda: _SocketProtocol(self, server, opened_by=command), *server.address
             )
         except (OSError, ValueError) as error:
+            log.debug("cannot connect to %s", server.address, exc_info=True)
             server.error = str(error)
-            self.tell(events.OpenConnectionCompleted(command, server.error))
+            self.handle(events.OpenConnectionCompleted(command, server.error))
         return None
 
     def _close(self, command: commands.CloseConnection) -> None:
@@ -113,23 +123,23 @@ class ConnectionHandler:
 class _SocketProtocol(asyncio.Protocol):
     def __init__(
         self,
-        board: ConnectionHandler,
+        handler: ConnectionHandler,
         connection: Connection,
         opened_by: commands.OpenConnection | None = None,
     ) -> None:
-        self._board, self._connection, self._opened_by = board, connection, opened_by
+        self._handler, self._connection, self._opened_by = handler, connection, opened_by
         self._has_ended = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         # A long silence is usual while a model thinks, so only the kernel can tell a dead peer.
         transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._board.connected(self._connection, cast("asyncio.Transport", transport))
+        self._handler.connected(self._connection, cast("asyncio.Transport", transport))
         if self._opened_by:
-            self._board.tell(events.OpenConnectionCompleted(self._opened_by, None))
+            self._handler.handle(events.OpenConnectionCompleted(self._opened_by, None))
 
     def data_received(self, data: bytes) -> None:
-        self._board.tell(events.DataReceived(self._connection, data))
+        self._handler.handle(events.DataReceived(self._connection, data))
 
     def eof_received(self) -> bool:
         """True keeps the connection open for writing."""
@@ -142,15 +152,15 @@ class _SocketProtocol(asyncio.Protocol):
         if error:
             self._connection.error = str(error)
         self._end()
-        self._board.lost(self._connection)
+        self._handler.lost(self._connection)
 
     def pause_writing(self) -> None:
-        self._board.hold_back(self._connection, is_full=True)
+        self._handler.hold_back(self._connection, is_full=True)
 
     def resume_writing(self) -> None:
-        self._board.hold_back(self._connection, is_full=False)
+        self._handler.hold_back(self._connection, is_full=False)
 
     def _end(self) -> None:
         if not self._has_ended:
             self._has_ended = True
-            self._board.tell(events.ConnectionClosed(self._connection))
+            self._handler.handle(events.ConnectionClosed(self._connection))

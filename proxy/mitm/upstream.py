@@ -7,7 +7,7 @@ from mitmproxy.proxy import commands, events, layer, layers, tunnel
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layers.http._upstream_proxy import HttpUpstreamProxy
 
-from reheard.proxy.routing.router import Origin, Url
+from reheard.proxy.routing.url import Origin, Url
 
 
 @dataclass
@@ -21,7 +21,7 @@ class Close(events.Event):
 
 
 class UpstreamEvent(commands.Command):
-    """What a link tells the relay. It rises through mitmproxy's layers like any command."""
+    """What an upstream layer tells the relay. It rises through the layers like any command."""
 
 
 @dataclass(eq=False)

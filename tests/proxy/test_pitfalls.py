@@ -143,7 +143,7 @@ def outcomes(tmp_path_factory, authority_folder):
             serving("--upstream", provider.url, out=tmp_path_factory.mktemp("run")) as proxy,
             httpx.Client(base_url=proxy.url, trust_env=False) as tool,
         ):
-            ask = {"service_tier": "priority"}
+            ask = {"model": None, "messages": [], "input": [], "service_tier": "priority"}
             got = [
                 tool.post(path, json=ask, headers={"x-case": name}).content
                 for name, (path, *_) in CASES.items()

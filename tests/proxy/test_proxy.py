@@ -19,6 +19,7 @@ import zstandard
 from provider import Provider, chat, chat_stream, chunk, head, response, streamed
 from support import eventually, refusal, reheard, reheard_json, serving
 
+from reheard.proxy.http import Request
 from reheard.proxy.routing.router import Router
 
 PATH = "/v1/chat/completions"
@@ -374,7 +375,10 @@ def test_many_conversations_at_once_are_each_recorded_once(provider):
     ],
 )
 def test_an_upstream_is_taken_as_its_sdk_would(base, asked, sent):
-    assert Router(f"https://host.test{base}", [], {}).route(asked, None).url.target == sent
+    assert (
+        Router(f"https://host.test{base}", [], {}).route(Request("POST", asked), None).url.target
+        == sent
+    )
 
 
 def test_a_client_that_speaks_only_http2_gets_the_server_itself(tls_provider):

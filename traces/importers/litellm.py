@@ -2,24 +2,13 @@
 
 from urllib.parse import urlsplit
 
-from reheard.traces.providers import is_known_provider, provider_at
+from reheard.traces.providers import PROVIDERS, is_known_provider, provider_at
 
-_ALIASES = {
-    "bedrock": "aws",
-    "fireworks_ai": "fireworks",
-    "gemini": "google",
-    "github_copilot": "github-copilot",
-    "hosted_vllm": "vllm",
-    "moonshot": "moonshotai",
-    "ollama_chat": "ollama",
-    "together_ai": "together",
-    "vertex_ai": "google",
-    "xai": "x-ai",
-}
+_ALIASES = {alias: name for name, known in PROVIDERS.items() for alias in known.litellm_names}
 
 
 def provider_and_model(name: str, api_base: str = "") -> tuple[str | None, str | None]:
-    """With an `api_base`, the prefix names only the wire, and the host names the provider."""
+    """Splits a model's name. With an `api_base`, its host names the provider, not the prefix."""
     prefix, _, rest = name.partition("/")
     provider = None
     if rest and (prefix in _ALIASES or is_known_provider(prefix)):

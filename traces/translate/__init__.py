@@ -17,14 +17,14 @@ TOOL_WIRES: dict[str, tuple[Callable[[Object], Options], Callable[[Prompt], Writ
     "anthropic": (anthropic.read_options, anthropic.AnthropicWriter),
     "gemini": (gemini.read_options, gemini.GeminiWriter),
 }
-UPSTREAM_WIRES: dict[str, tuple[str, Callable[[Prompt, Options], Object]]] = {
-    "chat": ("/v1/chat/completions", chat.write_request),
-    "responses": ("/v1/responses", responses.write_request),
+UPSTREAM_WIRES: dict[str, Callable[[Prompt, Options], Object]] = {
+    "chat": chat.write_request,
+    "responses": responses.write_request,
 }
 
 
 def translate_request(prompt: Prompt, options: Options, upstream_wire: str) -> Object:
-    """Raises UntranslatableError."""
+    """Writes a request's body in the upstream's wire, or raises UntranslatableError."""
     messages, unanswered = [], defaultdict[str | None, deque[str]](deque)
     for number, message in enumerate(prompt.messages):
         parts = []
@@ -40,5 +40,5 @@ def translate_request(prompt: Prompt, options: Options, upstream_wire: str) -> O
                 part = structs.replace(part, id=unanswered[part.name].popleft())
             parts.append(part)
         messages.append(Message(message.role, tuple(parts)))
-    write_request = UPSTREAM_WIRES[upstream_wire][1]
+    write_request = UPSTREAM_WIRES[upstream_wire]
     return write_request(structs.replace(prompt, messages=tuple(messages)), options)

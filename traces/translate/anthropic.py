@@ -68,7 +68,7 @@ class AnthropicWriter(Writer):
     def whole(self, answer: Answer) -> Object:
         reply, signature = answer.reply, OUR_SIGNATURE + answer.signature
         thinking = {"type": "thinking", "thinking": reply.reasoning, "signature": signature}
-        content: list[Object] = [thinking] * bool(reply.reasoning)
+        content: list[Object] = [thinking] if reply.reasoning else []
         content += [{"type": "text", "text": text} for text in (reply.text, reply.refusal) if text]
         content += self._calls(reply)
         ending = {"stop_reason": _stop_reason(reply), "usage": _counts(answer.usage)}
@@ -117,8 +117,8 @@ class AnthropicWriter(Writer):
             yield self._block("stop")
             self._open, self._index = None, self._index + 1
 
-    def _block(self, stage: str, **fields: Object) -> Object:
-        return {"type": f"content_block_{stage}", "index": self._index, **fields}
+    def _block(self, step: str, **fields: Object) -> Object:
+        return {"type": f"content_block_{step}", "index": self._index, **fields}
 
     def _calls(self, reply: Reply) -> list[Object]:
         return [

@@ -25,7 +25,9 @@ _STOP_REASONS = ("tool_calls", "length", "content_filter")
 
 
 def read_options(body: Object) -> Options:
-    known = f"{_CARRIED} {_NO_EFFECT_ON_THE_REPLY}".split() + ["n"] * (body.get("n") == 1)
+    known = f"{_CARRIED} {_NO_EFFECT_ON_THE_REPLY}".split()
+    if body.get("n") == 1:
+        known.append("n")
     refuse_unknown(body, known)
     choice, shape = body.get("tool_choice"), as_object(body.get("response_format"))
     schema = as_object(as_object(shape.get("json_schema")).get("schema"))
@@ -43,7 +45,9 @@ def read_options(body: Object) -> Options:
 
 
 def write_request(prompt: Prompt, options: Options) -> Object:
-    messages: list[Object] = [{"role": "system", "content": prompt.system}] * bool(prompt.system)
+    messages: list[Object] = []
+    if prompt.system:
+        messages.append({"role": "system", "content": prompt.system})
     images: list[Part] = []
     for message in prompt.messages:
         results = [part for part in message.parts if part.type == "tool_result"]
@@ -52,10 +56,13 @@ def write_request(prompt: Prompt, options: Options) -> Object:
         if message.role == "tool":  # a result holds only text, so its images follow the last one
             images += rest
             continue
-        messages += [_message(Message("user", tuple(images)), prompt)] * bool(images)
-        messages += [_message(Message(message.role, tuple(rest)), prompt)] * bool(rest)
+        if images:
+            messages.append(_message(Message("user", tuple(images)), prompt))
+        if rest:
+            messages.append(_message(Message(message.role, tuple(rest)), prompt))
         images = []
-    messages += [_message(Message("user", tuple(images)), prompt)] * bool(images)
+    if images:
+        messages.append(_message(Message("user", tuple(images)), prompt))
     tools = [{"type": "function", "function": as_function(tool)} for tool in prompt.tools]
     forced = options.forced_tool and {"type": "function", "function": {"name": options.forced_tool}}
     shape: Object = {"type": "json_object"}

@@ -34,8 +34,10 @@ def read_options(body: Object) -> Options:
     body = _camel(body)
     settings = _camel(body.get("generationConfig"))
     refuse_unknown(body, _KNOWN.split())
-    single = ["candidateCount"] * (settings.get("candidateCount") == 1)
-    refuse_unknown(settings, _KNOWN_SETTINGS.split() + single, "generationConfig.")
+    known = _KNOWN_SETTINGS.split()
+    if settings.get("candidateCount") == 1:
+        known.append("candidateCount")
+    refuse_unknown(settings, known, "generationConfig.")
     thinking = _camel(settings.get("thinkingConfig"))
     calling = _camel(_camel(body.get("toolConfig")).get("functionCallingConfig"))
     allowed = calling.get("allowedFunctionNames")
@@ -58,8 +60,12 @@ def read_options(body: Object) -> Options:
 class GeminiWriter(Writer):
     def whole(self, answer: Answer) -> Object:
         reply = answer.reply
-        parts: list[Object] = [{"text": reply.reasoning, "thought": True}] * bool(reply.reasoning)
-        return self._last(answer, parts + [{"text": reply.text}] * bool(reply.text))
+        parts: list[Object] = []
+        if reply.reasoning:
+            parts.append({"text": reply.reasoning, "thought": True})
+        if reply.text:
+            parts.append({"text": reply.text})
+        return self._last(answer, parts)
 
     def words(self, kind: Words, piece: str) -> Iterator[Object]:
         self.has_begun = True
@@ -79,7 +85,8 @@ class GeminiWriter(Writer):
 
     def _last(self, answer: Answer, parts: list[Object]) -> Object:
         reply, usage = answer.reply, answer.usage
-        parts = parts + [{"text": reply.refusal}] * bool(reply.refusal)
+        if reply.refusal:
+            parts.append({"text": reply.refusal})
         for index, call in enumerate(reply.tool_calls):
             about = {"id": self.call_id(call.id, index), "name": call.name}
             parts.append({"functionCall": about | {"args": arguments_object(call.arguments)}})

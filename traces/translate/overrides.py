@@ -1,47 +1,25 @@
-"""Sets a request's model and effort, in each wire's own terms."""
+"""Sets a request's model and effort, in its wire's own terms."""
 
 import re
-from typing import Any
 from urllib.parse import quote
 
 from reheard.common.jsonutil import Object
 from reheard.traces.translate.base import UntranslatableError
-
-_MODEL_IN_PATH = re.compile(r"(?<=/models/)[^/:]+(?=:)|(?<=/model/).+(?=/)|(?<=/deployments/)[^/]+")
-_EFFORT_FIELDS = {
-    "chat": "reasoning_effort",
-    "responses": "reasoning.effort",
-    "anthropic": "output_config.effort",
-    "gemini": "generationConfig.thinkingConfig.thinkingLevel",
-    "ollama": "think",
-}
+from reheard.traces.wires import Wire
 
 
-def pin_model(body: Object, path: str, model: str) -> str:
-    """Changes `body`, and returns the path."""
-    path, in_path = _MODEL_IN_PATH.subn(quote(model, safe="@"), path, count=1)
+def pin_model(wire: Wire, body: Object, path: str, model: str) -> str:
+    """Names `model` wherever the request names one. Changes `body`, and returns the new path."""
+    in_path = 0
+    if wire.model_in_path:
+        path, in_path = re.subn(wire.model_in_path, quote(model, safe="@"), path, count=1)
     if "model" in body or not in_path:
         body["model"] = model
     return path
 
 
-def pin_effort(body: Object, wire: str, effort: str) -> None:
-    if wire not in _EFFORT_FIELDS:
-        raise UntranslatableError(f"an effort on the {wire} wire; use --set")
-    if wire == "gemini":
-        if "generation_config" in body:
-            body["generationConfig"] = body.pop("generation_config")
-        set_field(body, "generationConfig.thinkingConfig.thinkingBudget", None)  # not both
-    set_field(body, _EFFORT_FIELDS[wire], effort)
-
-
-def set_field(body: Object, dotted: str, value: Any) -> None:
-    """None removes the field."""
-    *parents, name = dotted.split(".")
-    for parent in parents:
-        if not isinstance(body.get(parent), dict):
-            body[parent] = {}
-        body = body[parent]
-    body[name] = value
-    if value is None:
-        del body[name]
+def pin_effort(wire: Wire, body: Object, effort: str) -> None:
+    """Sets the reasoning effort in `body`, or raises UntranslatableError."""
+    if wire.set_effort is None:
+        raise UntranslatableError(f"an effort on the {wire.name} wire; use --set")
+    wire.set_effort(body, effort)

@@ -119,7 +119,8 @@ class ResponsesWriter(Writer):
     def whole(self, answer: Answer) -> Object:
         words: dict[Words, str] = {"reasoning": answer.reply.reasoning, "text": answer.reply.text}
         for kind, text in words.items():
-            self._output += [self._item(kind, text)] * bool(text)
+            if text:
+                self._output.append(self._item(kind, text))
         self._output += self._closing_items(answer)
         return self._response(answer)
 
@@ -197,9 +198,11 @@ class ResponsesWriter(Writer):
         return message | {"content": [_part(kind, text)]}
 
     def _closing_items(self, answer: Answer) -> list[Object]:
-        refusal = {"content": [{"type": "refusal", "refusal": answer.reply.refusal}]}
-        refusals = [self._item("text", "") | refusal] * bool(answer.reply.refusal)
-        return refusals + [self._call(call, n) for n, call in enumerate(answer.reply.tool_calls)]
+        items = []
+        if refusal := answer.reply.refusal:
+            content = [{"type": "refusal", "refusal": refusal}]
+            items.append(self._item("text", "") | {"content": content})
+        return items + [self._call(call, n) for n, call in enumerate(answer.reply.tool_calls)]
 
     def _call(self, call: ToolCall, index: int) -> Object:
         tool = next((tool for tool in self.prompt.tools if tool.name == call.name), None)

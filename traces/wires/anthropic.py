@@ -18,11 +18,11 @@ from reheard.common.jsonutil import (
 )
 from reheard.traces.schema.call import Pass, Usage
 from reheard.traces.schema.messages import Message, Part, Prompt, Tool, role_named, split_system
+from reheard.traces.wires.base import MODEL_IN_GOOGLE_PATH, Wire, set_field
 from reheard.traces.wires.openai_usage import reported_cost
 from reheard.traces.wires.reader import Reader, ToolCallDraft, error_message
 
 _VERTEX_PATH = r"/publishers/anthropic/models/(?!count-tokens)([^/]+):(?:streamR|r)awPredict$"
-PATH = rf"^(?!.*/threads/).*/messages$|{_VERTEX_PATH}"
 
 _UNBILLED_REFUSALS = (None, "cyber", "cryptanalysis", "general_harms")
 _STOP_REASONS = {
@@ -215,3 +215,21 @@ def _read_pass(counts: Object) -> Pass:
         output=as_count(counts.get("output_tokens")),
         cache_write_1h=min(as_count(for_an_hour), written),
     )
+
+
+def _is_request(body: Object) -> bool:
+    names_a_model = "model" in body or "anthropic_version" in body
+    return names_a_model and isinstance(body.get("messages"), list)
+
+
+WIRE = Wire(
+    name="anthropic",
+    path=rf"^(?!.*/threads/).*/messages$|{_VERTEX_PATH}",
+    read_request=read_request,
+    reader=AnthropicReader,
+    is_request=_is_request,
+    usual_path="/v1/messages",
+    key_header="x-api-key",
+    model_in_path=MODEL_IN_GOOGLE_PATH,
+    set_effort=lambda body, effort: set_field(body, "output_config.effort", effort),
+)

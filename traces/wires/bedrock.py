@@ -8,8 +8,9 @@ from msgspec import structs
 from reheard.common.jsonutil import Object, as_count, as_json_text, as_object, as_objects, as_text
 from reheard.traces.schema.messages import Message, Part, PartType, Prompt, Tool, role_named
 from reheard.traces.wires import anthropic
+from reheard.traces.wires.base import Wire
 
-PATH = r"/model/(?P<model>.+)/(?:converse|converse-stream|invoke|invoke-with-response-stream)$"
+_PATH = r"/model/(?P<model>.+)/(?:converse|converse-stream|invoke|invoke-with-response-stream)$"
 
 
 def read_request(body: Object, path: str) -> Prompt:
@@ -30,7 +31,7 @@ def read_request(body: Object, path: str) -> Prompt:
             tools=tuple(_read_tool(spec) for spec in specs if spec),
             messages=tuple(messages) or (Message.of("user", bare),),
         )
-    in_path = re.search(PATH, path)
+    in_path = re.search(_PATH, path)
     return structs.replace(
         prompt, model=in_path and in_path["model"], stream=path.endswith("stream")
     )
@@ -127,3 +128,12 @@ def _counts(totals: Object) -> Object:
         "service_tier": as_object(totals.get("serviceTier")).get("type"),
         "speed": as_object(totals.get("performanceConfig")).get("latency"),
     }
+
+
+WIRE = Wire(
+    name="bedrock",
+    path=_PATH,
+    read_request=read_request,
+    reader=BedrockReader,
+    model_in_path=r"(?<=/model/).+(?=/)",
+)

@@ -6,11 +6,10 @@ from typing import Any
 from reheard.common.jsonutil import Object, as_count, as_json_text, as_object, as_objects, as_text
 from reheard.traces.schema.call import Usage
 from reheard.traces.schema.messages import Message, Part, Prompt, Tool, role_named, split_system
+from reheard.traces.wires.base import MODEL_IN_GOOGLE_PATH, Wire, set_field
 from reheard.traces.wires.events import DONE
 from reheard.traces.wires.openai_usage import read_usage
 from reheard.traces.wires.reader import ChoiceDraft, Reader, ToolCallDraft, error_message
-
-PATH = r"/chat/completions$|/publishers/mistralai/models/[^/]+:(?:streamR|r)awPredict$"
 
 _PLAIN = frozenset({"role", "content"})
 _STOP_REASONS = {
@@ -181,3 +180,15 @@ class ChatReader(Reader):
         if name != draft.name:  # a name may come in pieces, or whole with every delta
             draft.name += name
         draft.arguments.append(arguments)
+
+
+WIRE = Wire(
+    name="chat",
+    path=r"/chat/completions$|/publishers/mistralai/models/[^/]+:(?:streamR|r)awPredict$",
+    read_request=read_request,
+    reader=ChatReader,
+    usual_path="/v1/chat/completions",
+    base_url_has_version=True,
+    model_in_path=rf"{MODEL_IN_GOOGLE_PATH}|(?<=/deployments/)[^/]+",
+    set_effort=lambda body, effort: set_field(body, "reasoning_effort", effort),
+)

@@ -15,9 +15,8 @@ from reheard.common.jsonutil import (
 )
 from reheard.traces.schema.call import Reply, Usage
 from reheard.traces.schema.messages import Message, Part, Prompt, Tool, role_named
+from reheard.traces.wires.base import MODEL_IN_GOOGLE_PATH, Wire, set_field
 from reheard.traces.wires.reader import ChoiceDraft, Reader, ToolCallDraft, error_message
-
-PATH = r":(?:streamG|g)enerateContent$"
 
 _FILTERS: tuple[str, ...] = (
     "SAFETY",
@@ -50,9 +49,9 @@ def _either(holder: Object, camel: str, snake: str) -> Any:
 def read_request(body: Object, path: str) -> Prompt:
     request = as_object(body.get("request")) or body
     instruction = _either(request, "systemInstruction", "system_instruction")
-    in_path = re.search(r"/models/([^/:]+):", path)
+    in_path = re.search(MODEL_IN_GOOGLE_PATH, path)
     return Prompt(
-        model=in_path[1] if in_path else as_text(body.get("model")) or None,
+        model=in_path[0] if in_path else as_text(body.get("model")) or None,
         system=as_text(instruction) or _read_message(as_object(instruction)).text,
         tools=tuple(one for tool in _listed(request.get("tools")) for one in _read_tools(tool)),
         messages=tuple(map(_read_message, _listed(request.get("contents")))),
@@ -194,3 +193,23 @@ def _add_piece(arguments: Object, piece: Object) -> None:
         elif node[step] is None:
             node[step] = [] if isinstance(steps[position], int) else {}
         node = node[step]
+
+
+def _set_effort(body: Object, effort: str) -> None:
+    if "generation_config" in body:
+        body["generationConfig"] = body.pop("generation_config")
+    set_field(body, "generationConfig.thinkingConfig.thinkingBudget", None)  # both are refused
+    set_field(body, "generationConfig.thinkingConfig.thinkingLevel", effort)
+
+
+WIRE = Wire(
+    name="gemini",
+    path=r":(?:streamG|g)enerateContent$",
+    read_request=read_request,
+    reader=GeminiReader,
+    key_header="x-goog-api-key",
+    model_in_path=MODEL_IN_GOOGLE_PATH,
+    set_effort=_set_effort,
+    sse_query="alt=sse",
+    otel_operation="generate_content",
+)

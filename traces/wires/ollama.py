@@ -6,9 +6,8 @@ from reheard.common.jsonutil import Object, as_count, as_object, as_text
 from reheard.traces.schema.call import Usage
 from reheard.traces.schema.messages import Message, Prompt
 from reheard.traces.wires import chat
+from reheard.traces.wires.base import Wire, set_field
 from reheard.traces.wires.reader import Reader, ToolCallDraft, error_message
-
-PATH = r"/api/(?:chat|generate)$"
 
 
 def read_request(body: Object, path: str) -> Prompt:
@@ -47,3 +46,14 @@ class OllamaReader(Reader):
         )
         output = as_count(self._last.get("eval_count"))
         return Usage(input=max(prompt - cached, 0), cache_read=cached, output=output)
+
+
+WIRE = Wire(
+    name="ollama",
+    path=r"/api/(?:chat|generate)$",
+    read_request=read_request,
+    reader=OllamaReader,
+    is_request=lambda body: "model" in body and ("messages" in body or "prompt" in body),
+    ignores_base_path=True,
+    set_effort=lambda body, effort: set_field(body, "think", effort),
+)

@@ -9,11 +9,10 @@ from msgspec import structs
 from reheard.common.jsonutil import Object, as_count, as_json_text, as_object, as_objects, as_text
 from reheard.traces.schema.call import Reply, Usage
 from reheard.traces.schema.messages import Message, Part, Prompt, Tool, role_named, split_system
+from reheard.traces.wires.base import Wire, set_field
 from reheard.traces.wires.chat import read_tool
 from reheard.traces.wires.openai_usage import read_usage
 from reheard.traces.wires.reader import ChoiceDraft, Reader, ToolCallDraft, error_message
-
-PATH = r"/responses(?:/compact)?$"
 
 _CALLS = ("function_call", "custom_tool_call")
 LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
@@ -189,3 +188,25 @@ class ResponsesReader(Reader):
         searches = as_count(billed.get("num_requests", searches))
         tier = as_text(self._response.get("service_tier")) or None
         return read_usage(as_object(self._response.get("usage")), tier, searches)
+
+
+def _is_request(body: Object) -> bool:
+    if as_text(body.get("type")).startswith("response."):  # a message on a WebSocket
+        return True
+    if "previous_response_id" in body or "id" in as_object(body.get("prompt")):
+        return True  # what is stored with the provider may stand for the model and the input
+    return "model" in body and not body.keys().isdisjoint(("input", "instructions", "conversation"))
+
+
+WIRE = Wire(
+    name="responses",
+    path=r"/responses(?:/compact)?$",
+    read_request=read_request,
+    reader=ResponsesReader,
+    is_request=_is_request,
+    usual_path="/v1/responses",
+    has_websocket=True,
+    base_url_has_version=True,
+    model_in_path=r"(?<=/deployments/)[^/]+",
+    set_effort=lambda body, effort: set_field(body, "reasoning.effort", effort),
+)
