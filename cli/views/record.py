@@ -50,7 +50,8 @@ def say_rerun(original: Run, reran: "Reran") -> None:
     first_of_each = {divergence.what: divergence for divergence in reversed(reran.divergences)}
     for divergence in reversed(first_of_each.values()):
         where = f"round {divergence.round}"
-        where += f" of thread {divergence.thread}" * (divergence.thread not in (None, 1))
+        if divergence.thread not in (None, 1):
+            where += f" of thread {divergence.thread}"
         if divergence.what == "course":
             notice(f"diverged at {where}: {divergence.detail}")
         else:
@@ -67,9 +68,9 @@ def say_rerun(original: Run, reran: "Reran") -> None:
 
 def _say_bill(recorded: Recorded) -> None:
     summary = recorded.run.summary
-    calls = counted(summary.calls, "call") + f" ({summary.failed_calls:,} failed)" * bool(
-        summary.failed_calls
-    )
+    calls = counted(summary.calls, "call")
+    if summary.failed_calls:
+        calls += f" ({summary.failed_calls:,} failed)"
     if all(
         call.source == "replayed" for call in recorded.run.read(CallStats) if call.is_model_call
     ):
@@ -91,9 +92,13 @@ def _say_why_none(recorded: Recorded) -> None:
         notice("give it the file in $SSL_CERT_FILE as its CA bundle, or use --upstream URL")
     elif recorded.passed_by:
         notice(f"the tool contacted {', '.join(recorded.passed_by[:8])}")
-        notice(f"if one of these serves the model, add: --host {recorded.passed_by[0].split()[0]}")
+        notice(f"if one of these serves the model, add: --host {recorded.passed_by[0]}")
     elif others:
-        notice(f"no wire reads what it sent, such as {next(iter(others))}; that is kept raw")
+        notice(f"it sent only other requests, such as {next(iter(others))}; they are kept raw")
     else:
         notice("the tool contacted no host through the proxy")
-        notice("if its model is local, or it ignores HTTPS_PROXY, add: --upstream URL")
+    if not recorded.distrusting:
+        # A tool's telemetry may come through the proxy while its model calls do not.
+        notice("for a local or plain-HTTP server in the tool's own settings, add: --host HOST:PORT")
+        notice("for a tool that reads OPENAI_BASE_URL or its like, add: --upstream URL")
+        notice("a daemon or tmux server that was running before is not recorded; stop it first")

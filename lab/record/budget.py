@@ -7,7 +7,7 @@ from typing import Self
 
 from reheard.common.errors import InputError
 from reheard.traces.store.find import find_runs
-from reheard.traces.store.run import TRACE
+from reheard.traces.store.run import TRACE, Run
 
 SPENT = "the budget is spent"
 
@@ -19,7 +19,7 @@ class Budget:
     limit: float
     unit: str
     folder: Path | None = None
-    """The runs that count. None: only the one being recorded."""
+    """The runs that count. None: those being recorded."""
 
     @classmethod
     def parse(cls, text: str, folder: Path | None = None) -> Self:
@@ -30,13 +30,21 @@ class Budget:
         return cls(float(found[2]) * {"k": 1e3, "m": 1e6}.get(found[3], 1), unit, folder)
 
     def overrun(self, run_folder: Path) -> str | None:
-        """Why no further call may be made. Calls that are under way may still pass the limit."""
+        """Returns why no further call may be made, or None. Calls under way are not counted."""
         from reheard.analysis.bill import Bill
 
-        folder = self.folder or run_folder
-        bill = Bill(find_runs(folder) if any(folder.rglob(TRACE)) else [])
+        folders = [self.folder] if self.folder else _with_named_runs(run_folder)
+        folders = [folder for folder in folders if any(folder.rglob(TRACE))]
+        bill = Bill(find_runs(*folders) if folders else [])
         if self.unit == "cost_usd" and bill.lacks_a_price():
             return f"{SPENT}, for all that is known: a model has no price; limit tokens or calls"
         spend = bill.total()
         spent = bill.answered_calls() if self.unit == "calls" else getattr(spend, self.unit) or 0
         return SPENT if spent >= self.limit else None
+
+
+def _with_named_runs(run_folder: Path) -> list[Path]:
+    """Adds the runs that `serve` keeps beside its own, for calls under `/run/NAME/`."""
+    if not (run_folder / TRACE).exists():
+        return []
+    return [run_folder, *run_folder.absolute().parent.glob(f"*-{Run(run_folder).id}")]

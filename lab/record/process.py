@@ -1,18 +1,20 @@
 """Runs the user's tool as their shell would have: same terminal, streams, signals and exit code."""
 
+import math
 import re
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from types import FrameType
 
 import psutil
 
 from reheard.common.errors import InputError
+from reheard.lab.record import signals
+from reheard.lab.record.file_limit import raised_file_limit
 from reheard.proxy.routing.tool_env import base_urls
 from reheard.proxy.server import Proxy
 from reheard.traces.schema.summary import STEP_LIMIT_EXIT_CODE, Ended
@@ -20,7 +22,6 @@ from reheard.traces.schema.summary import STEP_LIMIT_EXIT_CODE, Ended
 RUN_VARIABLE = "REHEARD_RUN"
 TIMEOUT_EXIT_CODE = 124  # as timeout(1)
 
-_FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _GRACE_SECONDS = 2
 _GEMINI_BASE_URL = "GOOGLE_GEMINI_BASE_URL"
 _GEMINI_CLI = re.compile(r"(?:^|/)gemini(?:$|-cli\b)")
@@ -36,19 +37,15 @@ class Exit:
     def ended(self) -> Ended:
         if self.timed_out:
             return "timeout"
-        return (
-            "step limit"
-            if self.code == STEP_LIMIT_EXIT_CODE
-            else "crash"
-            if self.code
-            else "finished"
-        )
+        if self.code == STEP_LIMIT_EXIT_CODE:
+            return "step limit"
+        return "crash" if self.code else "finished"
 
 
 def with_proxy_env(
     proxy: Proxy, command: Sequence[str], variables: Mapping[str, str]
 ) -> tuple[list[str], dict[str, str]]:
-    """A command and its variables, set for its model calls to come to the proxy."""
+    """Returns a command and its variables, set for its model calls to come to the proxy."""
     base_url = base_urls(proxy.router)["OPENAI_BASE_URL"]
     asked = {
         k: v.replace("{base_url}", base_url) for k, v in variables.items() if "{base_url}" in v
@@ -71,13 +68,14 @@ def run_tool(
     on_start: Callable[[subprocess.Popen[bytes]], None] | None = None,
     is_the_users: bool = True,
 ) -> Exit:
-    """`environment` must hold `RUN_VARIABLE`: it marks the processes that a timeout ends.
+    """Runs a tool to its end, or until `timeout`.
 
-    A tool that `is_the_users` gets the descriptors that their shell opened, as for `<(...)`, and
-    may leave daemons behind.
+    `environment` must hold `RUN_VARIABLE`, which marks the processes that a timeout ends. A tool
+    that `is_the_users` gets the descriptors that their shell opened, as for `<(...)`, and may
+    leave daemons behind.
     """
     tools: list[subprocess.Popen[bytes]] = []
-    with _signals_forwarded(tools):
+    with signals.forwarded_to(tools), ExitStack() as stack:
         try:
             tool = subprocess.Popen(
                 command,
@@ -90,62 +88,47 @@ def run_tool(
         except OSError as error:
             raise InputError(f"cannot run {command[0]}: {error.strerror}") from error
         tools.append(tool)
+        stack.enter_context(raised_file_limit())  # only now, so that the tool keeps its own
         try:
             if on_start:
                 on_start(tool)
-            code = tool.wait(timeout)
-        except subprocess.TimeoutExpired:
-            return Exit(TIMEOUT_EXIT_CODE, timed_out=True)
+            code = _wait(tool, timeout)
         finally:
             if tool.returncode is None or not is_the_users:
                 _end_tree(tool, environment[RUN_VARIABLE])
                 tool.wait()
+    if code is None:
+        return Exit(TIMEOUT_EXIT_CODE, timed_out=True)
     return Exit(code if code >= 0 else 128 - code)
 
 
-@contextmanager
-def _signals_forwarded(tools: Sequence[subprocess.Popen[bytes]]) -> Iterator[None]:
-    """The tool gets each signal exactly once.
+def _wait(tool: subprocess.Popen[bytes], timeout: float | None) -> int | None:
+    """Returns the tool's exit code, or None if the time is up first."""
+    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+    with signals.signal_sleep() as sleep, signals.handled({signal.SIGCHLD: signals.do_nothing}):
+        while tool.poll() is None and (left := deadline - time.monotonic()) > 0:
+            sleep(min(left, 1))  # SIGCHLD ends it sooner, unless our parent blocked that
+    return tool.returncode
 
-    It shares our process group, so it already has what a terminal sends, but not what is sent to
-    our process id. A witness in the same group tells the two apart by dying.
-    """
 
-    def new_witness() -> subprocess.Popen[bytes]:
-        return subprocess.Popen(["/bin/cat"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
+def processes_of(run_id: str) -> set[psutil.Process]:
+    """Finds what a run started, even a daemon that has left the tree, by its environment."""
+    return {process for process in psutil.process_iter() if _is_marked(process, run_id)}
 
-    witness = new_witness()
 
-    def forward(number: int, _: FrameType | None) -> None:
-        nonlocal witness
-        try:
-            witness.wait(0.05)
-        except subprocess.TimeoutExpired:
-            for tool in tools:
-                tool.send_signal(number)
-        else:
-            witness.communicate()
-            witness = new_witness()
-
-    handlers = dict.fromkeys(_FORWARDED, forward) | {signal.SIGQUIT: lambda number, frame: None}
-    before = {
-        number: signal.signal(number, handler)
-        for number, handler in handlers.items()
-        if signal.getsignal(number) != signal.SIG_IGN  # as under nohup; the tool inherits that
-    }
-    try:
-        yield
-    finally:
-        for number, previous in before.items():
-            signal.signal(number, previous)
-        witness.communicate()
+def wait_until_gone(
+    processes: Collection[psutil.Process], timeout: float | None, interval: float = 0.02
+) -> None:
+    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+    while any(map(_is_alive, processes)) and time.monotonic() < deadline:
+        time.sleep(interval)
 
 
 def _end_tree(root: subprocess.Popen[bytes], run_id: str) -> None:
-    """Ask, then insist, until none is left: a process may start others while it is being ended."""
+    """Ends a tool and all that it started, in passes, since one may start others meanwhile."""
     doomed = {psutil.Process(root.pid)} if root.returncode is None else set()
     for number in (signal.SIGTERM, *[signal.SIGKILL] * 5):
-        doomed |= {process for process in psutil.process_iter() if _is_marked(process, run_id)}
+        doomed |= processes_of(run_id)
         for process in list(doomed):
             with suppress(psutil.Error):
                 doomed.update(process.children(recursive=True))
@@ -155,9 +138,7 @@ def _end_tree(root: subprocess.Popen[bytes], run_id: str) -> None:
         for process in doomed:
             with suppress(psutil.Error):
                 process.send_signal(number)
-        deadline = time.monotonic() + _GRACE_SECONDS
-        while any(map(_is_alive, doomed)) and time.monotonic() < deadline:
-            time.sleep(0.02)
+        wait_until_gone(doomed, _GRACE_SECONDS)
 
 
 def _is_alive(process: psutil.Process) -> bool:
@@ -167,7 +148,6 @@ def _is_alive(process: psutil.Process) -> bool:
 
 
 def _is_marked(process: psutil.Process, run_id: str) -> bool:
-    """Finds a daemon, which has left the tree, by the environment that it inherited."""
     with suppress(psutil.Error):
         return process.environ().get(RUN_VARIABLE) == run_id
     return False
