@@ -15,8 +15,9 @@ from msgspec import Struct
 
 from reheard.common.errors import InputError
 from reheard.common.jsonutil import as_object, dumps
+from reheard.common.toml import check_keys, read_toml
 from reheard.sandbox.prepare import digest_of
-from reheard.sandbox.tasks.task import Task, check_keys, load_task, read_toml
+from reheard.sandbox.tasks.task import Task, load_task
 from reheard.traces.redaction.patterns import is_secret_name
 from reheard.traces.redaction.redactor import Redactor
 

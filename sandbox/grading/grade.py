@@ -1,87 +1,173 @@
-"""Grades a workspace. A grader that could not run gives an error, never a FAIL."""
+"""Grades a workspace.
 
-import os
-import re
-from collections.abc import Iterator, Mapping
+A grader that cannot run is a FAIL if the tool broke the project, and an error if it cannot run on
+the reference either: the task's solution, or else the untouched workspace.
+"""
+
+import time
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
-from reheard.sandbox.grading.grader import Grader
-from reheard.sandbox.grading.junit import Results
-from reheard.sandbox.isolation.process import Finished, run_limited
-from reheard.sandbox.workspace import Workspace
+from msgspec import structs
+
+from reheard.common.text import counted
+from reheard.sandbox.checkpoint import TRACKED
+from reheard.sandbox.grading import machinery
+from reheard.sandbox.grading.execute import run_grader
+from reheard.sandbox.grading.grader import USUAL_SECONDS, Grader
+from reheard.sandbox.grading.machinery import Changes, Machinery
+from reheard.sandbox.grading.program import PROBE_SECONDS, check_program
+from reheard.sandbox.grading.results import by_exit_code
+from reheard.sandbox.isolation.process import run_limited
+from reheard.sandbox.snapshots.git_store import GitStore
+from reheard.sandbox.workspace import Sandbox, Workspace
 from reheard.traces.schema.grade import Grade
 
-GRADER_SECONDS = 1800
-
-_CANNOT_EXECUTE = (126, 127)
-_PYTEST_DID_NOT_RUN = (3, 4, 5)  # an internal error, bad usage, no tests
-_LARGEST_REPORT = 64 * 2**20
+_WORK = "work/"  # the workspace, in the folder of a copy
 
 
-def grade(copy: Workspace, grader: Grader, seconds: float = GRADER_SECONDS) -> Grade:
-    """The hidden files go over a further copy, which no action ever sees."""
-    with copy.fork() as graded:
-        _lay_over(graded, grader)
-        temporary = "/tmp" if copy.stage.isolation.is_sealed else graded.scratch / "tmp"
-        report = f"{temporary}/reheard-junit.xml"
-        variables = {"PYTEST_ADDOPTS": f"--junitxml={report}"} if grader.tests else {}
-        before = dict(_reports(graded.scratch)) if grader.tests else {}
-        done = graded.run(
-            grader.command.replace("{junit}", report), seconds=seconds, variables=variables
-        )
-        if not grader.tests or _why_not_run(grader.command, done):
-            return _by_exit_code(grader.command, done)
-        written = (path for path, when in _reports(graded.scratch) if before.get(path) != when)
-        results = Results(path.read_bytes() for path in written)
-    if not results.found_a_report:
-        advice = "have the command write one to {junit}"
-        return Grade(result=None, error=f"it wrote no JUnit XML ({done.last_line}); {advice}")
-    passed, total = sum(map(results.passed, grader.tests)), len(grader.tests)
-    return Grade(result="pass" if passed == total else "fail", passed=passed, total=total)
+@dataclass(frozen=True, slots=True)
+class _Reference:
+    grade: Grade
+    seconds: float
+    is_solution: bool
 
 
-def grade_in_place(command: str, folder: Path, variables: Mapping[str, str]) -> Grade:
-    """The user's own command, in their own folder."""
-    done = run_limited(
-        ["/bin/sh", "-c", command], seconds=GRADER_SECONDS, folder=folder, environment=variables
+# Each is worked out at most once for a sandbox and a grader.
+_references: WeakKeyDictionary[Sandbox, dict[Grader, _Reference]] = WeakKeyDictionary()
+_first_machinery: WeakKeyDictionary[Sandbox, dict[Grader, Machinery]] = WeakKeyDictionary()
+
+
+def grade(workspace: Workspace, grader: Grader, *, fork: bool = True) -> Grade:
+    """Grades a fork of the workspace, so that no action ever sees the hidden files.
+
+    With `fork=False` it grades the workspace itself, which must then be reset or thrown away.
+    """
+    if fork:
+        with workspace.fork() as forked:
+            return grade(forked, grader, fork=False)
+    sandbox, changed = workspace.sandbox, workspace.tracker.checkpoint()
+    # Bytecode that an action left may be stale, or planted in the name of a hidden file.
+    bytecode = (path for path in changed if "/__pycache__/" in path)
+    machinery.apply(dict.fromkeys(bytecode), workspace.scratch)
+    undo = _machinery_changes(workspace, grader, changed)
+    if not undo:
+        return blamed(run_grader(workspace, grader), sandbox, grader)
+    with workspace.fork() as forked:
+        as_left = blamed(run_grader(forked, grader), sandbox, grader)
+
+    def without_changes() -> Grade:
+        # The tool's own tests may need the tool's own machinery, so they go too.
+        tests = filter(machinery.is_test_file, workspace.changes())
+        workspace.check_out(sandbox.start.tree, tests)
+        machinery.apply(undo, workspace.scratch)
+        return blamed(run_grader(workspace, grader), sandbox, grader)
+
+    return confirmed(as_left, [path.removeprefix(_WORK) for path in undo], without_changes)
+
+
+def grade_in_place(
+    command: str, folder: Path, variables: Mapping[str, str], seconds: float = USUAL_SECONDS
+) -> Grade:
+    """Runs the user's own command in their own folder, once. `InPlaceGrader` adds the checks."""
+    words = ["/bin/sh", "-c", command]
+    done = run_limited(words, seconds=seconds, folder=folder, environment=variables)
+    return by_exit_code(command, done)
+
+
+def grade_solution(sandbox: Sandbox, grader: Grader) -> Grade:
+    """Grades the start with the task's solution applied."""
+    reference = _run_reference(sandbox, grader) if grader.solution else None
+    if reference is None:
+        return Grade(result=None, error="the task has no solution")
+    _references.setdefault(sandbox, {})[grader] = reference
+    if not reference.is_solution:
+        return Grade(result=None, error="the solution does not apply to the workspace")
+    return reference.grade
+
+
+def check_grader(workspace: Workspace, grader: Grader) -> None:
+    """Raises InputError if the sandbox lacks the grader's program. It changes no file."""
+    check_program(
+        grader.command,
+        lambda script: workspace.run(script, seconds=PROBE_SECONDS),
+        "install it, or give the task a `mount` and an `env` with its PATH",
     )
-    return _by_exit_code(command, done)
 
 
-def _by_exit_code(command: str, done: Finished) -> Grade:
-    if error := _why_not_run(command, done):
-        return Grade(result=None, error=error)
-    return Grade(result="fail" if done.exit_code else "pass")
+def blamed(found: Grade, sandbox: Sandbox, grader: Grader) -> Grade:
+    """Decides whether the tool or the task is at fault for a grader or test that did not run."""
+    only_missing = found.missing and not found.failed and grader.solution
+    if (found.result and not only_missing) or "bwrap: " in (found.error or ""):
+        return found
+    known = _references.setdefault(sandbox, {})
+    known[grader] = reference = known.get(grader) or _run_reference(sandbox, grader)
+    where = "with the solution" if reference.is_solution else "on the untouched workspace"
+    if reference.is_solution and (never := set(found.missing) & set(reference.grade.missing)):
+        cause = reference.grade.reason or f"check the id {min(never)}"
+        error = f"{counted(len(never), 'named test')} did not run {where} either; {cause}"
+        return structs.replace(found, result=None, error=error, reason=None)
+    if found.result or reference.grade.result is None:
+        return found
+    if reference.is_solution and reference.grade.passed == 0:
+        return found
+    if "it ran for over" in str(found.error) and reference.seconds > grader.time_limit / 2:
+        error = f"{found.error}, and nearly as long {where}; raise grade_timeout"
+        return structs.replace(found, error=error)
+    reason = f"the grader runs {where}, but not after these changes: {found.error}"
+    return structs.replace(found, result="fail", error=None, reason=reason)
 
 
-def _why_not_run(command: str, done: Finished) -> str | None:
-    if done.limit or not done.exit_code:
-        return done.limit
-    # The interpreter itself, not a traceback, says that what the command names is missing.
-    missing = re.search(
-        r"(?m)^\S*(?:python[\d.]*: (?:No module named|can't open file)"
-        r"|sh: (?:\d+: )?(?:cannot|can't) open|bwrap: )",
-        done.output[:500],
-    )
-    runs_pytest = "pytest" in command and done.exit_code in _PYTEST_DID_NOT_RUN
-    broke_conftest = "while loading conftest" in done.output  # which the tool's own change can do
-    if missing or done.exit_code in _CANNOT_EXECUTE or (runs_pytest and not broke_conftest):
-        return f"exit code {done.exit_code}: {done.last_line}"
-    return None
+def confirmed(as_left: Grade, paths: Collection[str], without: Callable[[], Grade]) -> Grade:
+    """Lets a PASS stand only if it holds `without` the tool's changes to these paths."""
+    if as_left.result != "pass" or (second := without()).result == "pass":
+        return as_left
+    names = ", ".join(sorted(paths)[:3]) + (" and more" if len(paths) > 3 else "")
+    why = f"it passes only with the tool's changes to the test machinery: {names}"
+    if second.result is None:
+        return structs.replace(second, error=f"{why}; without them, {second.error}")
+    return structs.replace(second, reason=why)
 
 
-def _lay_over(copy: Workspace, grader: Grader) -> None:
+def _run_reference(sandbox: Sandbox, grader: Grader) -> _Reference:
+    if grader.solution:
+        with sandbox.fresh() as workspace:
+            if workspace.apply(sandbox.store.get(grader.solution)):
+                return _timed(workspace, grader, is_solution=True)
+    with sandbox.fresh() as workspace:
+        return _timed(workspace, grader, is_solution=False)
+
+
+def _timed(workspace: Workspace, grader: Grader, *, is_solution: bool) -> _Reference:
+    started = time.monotonic()
+    found = run_grader(workspace, grader)
+    return _Reference(found, time.monotonic() - started, is_solution)
+
+
+def _machinery_changes(workspace: Workspace, grader: Grader, changed: Collection[str]) -> Changes:
+    if not machinery.may_be_among(changed, grader):  # the usual case, which needs no further walk
+        return {}
+    sandbox = workspace.sandbox
+    first = _first_machinery.setdefault(sandbox, {})
+    if grader not in first:
+        with sandbox.fresh() as untouched:
+            first[grader] = machinery.scan(untouched.scratch, grader, TRACKED)
+    now = machinery.scan(workspace.scratch, grader, TRACKED)
+    undo = machinery.changes(first[grader], now, workspace.scratch)
+    for path in _exempt(sandbox.store, grader) if undo else ():
+        undo.pop(_WORK + path, None)
+    return undo
+
+
+def _exempt(store: GitStore, grader: Grader) -> set[str]:
+    """Lists the files that grading replaces anyway, and those that the solution must change."""
+    paths = set(grader.removed)
     if grader.hidden:
-        with copy.stage.objects.view(copy.folder, grader.hidden) as view:
-            view.git("checkout-index", "--all", "--force")  # replaces a link; never follows one
-    for path in (copy.folder / name for name in grader.removed):
-        if path.parent.resolve() == path.parent and (path.is_symlink() or path.is_file()):
-            path.unlink()
-
-
-def _reports(folder: Path) -> Iterator[tuple[Path, int]]:
-    """With the time of each one's last change, so that a report planted by the tool is not read."""
-    for parent, _, names in os.walk(folder):
-        for path in (Path(parent, name) for name in names if name.endswith(".xml")):
-            if not path.is_symlink() and path.is_file() and path.stat().st_size <= _LARGEST_REPORT:
-                yield path, path.stat().st_ctime_ns
+        paths.update(store.files(grader.hidden))
+    if grader.solution:
+        for line in store.get(grader.solution).decode(errors="replace").splitlines():
+            if line.startswith(("--- a/", "+++ b/")):
+                paths.add(line[6:].partition("\t")[0])
+    return paths

@@ -1,26 +1,22 @@
 """`task.toml`: a prompt, a workspace and a grader."""
 
 import re
-import tomllib
-from collections.abc import Iterable, Sequence
-from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from reheard.common.errors import InputError
-from reheard.common.limits import read_text
 from reheard.common.text import seconds_in
+from reheard.common.toml import check_keys, read_toml
 
 
 class Task(Struct, frozen=True, kw_only=True):
     folder: str
     """The folder of `task.toml`, from which its paths start."""
     prompt: str
-    workspace: str
-    """A folder, or a git URL."""
+    workspace: str = ""
+    """A folder or a git URL. Empty: the files that the image has at `place`."""
     commit: str | None = None
     hidden: str | None = None
     """A folder or a patch, laid over a copy for grading only."""
@@ -32,6 +28,17 @@ class Task(Struct, frozen=True, kw_only=True):
     place: str | None = None
     """Where the copy appears in the sandbox."""
     timeout: str | float | None = None
+    solution: str | None = None
+    """A patch that solves the task."""
+    env: dict[str, str | int] = {}
+    mount: str | tuple[str, ...] = ()
+    """Folders that the sandbox shows read-only."""
+    grade_timeout: str | float | None = None
+    log_parser: str | None = None
+    """The parser of SWE-bench that reads the tests' results, in place of JUnit XML."""
+
+    def __hash__(self) -> int:
+        return hash(self.folder)
 
     @property
     def name(self) -> str:
@@ -42,6 +49,24 @@ class Task(Struct, frozen=True, kw_only=True):
         return None if self.timeout is None else seconds_in(str(self.timeout))
 
     @property
+    def grade_seconds(self) -> float | None:
+        return None if self.grade_timeout is None else seconds_in(str(self.grade_timeout))
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {name: str(value) for name, value in self.env.items()}
+
+    @property
+    def mounts(self) -> list[Path]:
+        names = [self.mount] if isinstance(self.mount, str) else self.mount
+        return [self.path(name) for name in names]
+
+    @property
+    def secret_paths(self) -> list[Path]:
+        """The files that a tool must not see."""
+        return [self.path(name) for name in ("task.toml", self.hidden, self.solution) if name]
+
+    @property
     def is_remote(self) -> bool:
         return re.match(r"\w+://|[\w.-]+@[\w.-]+:", self.workspace) is not None
 
@@ -49,38 +74,48 @@ class Task(Struct, frozen=True, kw_only=True):
         return Path(self.folder, Path(relative.replace("\\", "/")).expanduser()).resolve()
 
 
-def read_toml(file: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(read_text(file, errors="strict"))
-    except FileNotFoundError as error:
-        raise InputError(f"there is no {file}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{file} is not UTF-8, as TOML must be; save it so") from error
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{file} is not valid TOML: {error}") from error
-
-
-def check_keys(file: Path, given: Iterable[str], known: Sequence[str]) -> None:
-    for key in sorted(set(given) - set(known)):
-        nearest = get_close_matches(key, known, 1)
-        advice = f"did you mean {nearest[0]}?" if nearest else f"the keys are {', '.join(known)}"
-        raise InputError(f"{file} has the unknown key {key}; {advice}")
+def load_tasks(path: Path) -> dict[str, Task]:
+    """Reads one task, or every task in a folder of them. Returns them by name."""
+    if not path.is_dir() or (path / "task.toml").exists():
+        files = [path]
+    else:
+        files = sorted(path.glob("*/task.toml"))
+    if not files:
+        raise InputError(f"there is no task.toml in {path}, nor in the folders directly in it")
+    return {task.name: task for task in map(load_task, files)}
 
 
 def load_task(path: Path) -> Task:
+    """Reads a `task.toml`, given it or its folder. Raises InputError if it cannot be used."""
     file = path / "task.toml" if path.is_dir() else path
     fields = {key.lower().replace("-", "_"): value for key, value in read_toml(file).items()}
     known = [name for name in Task.__struct_fields__ if name != "folder"]
     check_keys(file, fields, known)
     try:
         task = msgspec.convert(fields | {"folder": str(file.parent.resolve())}, Task)
-        _ = task.seconds
+        _check(task)
     except ValueError as error:
         raise InputError(f"{file}: {error}") from error
-    if task.is_remote and not task.commit:
-        raise InputError(f'{file}: a git URL needs commit = "..."')
-    if not task.is_remote and not task.path(task.workspace).exists():
-        raise InputError(f"{file}: the workspace {task.path(task.workspace)} does not exist")
-    if task.hidden and not task.path(task.hidden).exists():
-        raise InputError(f"{file}: hidden names {task.path(task.hidden)}, which does not exist")
     return task
+
+
+def _check(task: Task) -> None:
+    _ = task.seconds, task.grade_seconds
+    if not task.workspace and not (task.image and task.place and not task.commit):
+        raise ValueError('it needs workspace = "...", or an image and the place of its files')
+    if task.is_remote and not task.commit:
+        raise ValueError('a git URL needs commit = "..."')
+    if not task.is_remote and not task.path(task.workspace).exists():
+        raise ValueError(f"the workspace {task.path(task.workspace)} does not exist")
+    if task.hidden and not task.path(task.hidden).exists():
+        raise ValueError(f"hidden names {task.path(task.hidden)}, which does not exist")
+    if task.solution and not task.path(task.solution).is_file():
+        raise ValueError(f"solution names {task.path(task.solution)}, which is no file")
+    if task.log_parser and not (task.fail_to_pass or task.pass_to_pass):
+        raise ValueError("log_parser needs the ids of tests, in fail_to_pass or pass_to_pass")
+    for mount in task.mounts:
+        if not mount.exists():
+            raise ValueError(f"mount names {mount}, which does not exist")
+    for name in task.env:
+        if not name or "=" in name:
+            raise ValueError(f"env has {name!r}, which cannot name a variable")

@@ -77,30 +77,6 @@ def test_a_bad_suite_or_tool_is_named(suite):
     assert "no such program" in reheard_json("grid", suite)[0]["error"]
 
 
-def test_swe_bench_instances_become_tasks_without_their_answers():
-    instance = {
-        "instance_id": "a__b-1",
-        "repo": "a/b",
-        "base_commit": "abc",
-        "problem_statement": 'Fix "é"\n\x7f',
-        "patch": "ANSWER",
-    }
-    instance |= {
-        "test_patch": "--- a/t.py\n+++ b/t.py\n",
-        "FAIL_TO_PASS": '["t.py::x"]',
-        "PASS_TO_PASS": ["t.py::y"],
-    }
-    reheard("tasks", write("instances.jsonl", json.dumps(instance)))
-    task = load_task(Path("tasks/a__b-1"))
-    assert (task.prompt, task.fail_to_pass, task.image) == (
-        instance["problem_statement"],
-        ("t.py::x",),
-        "swebench/sweb.eval.x86_64.a_1776_b-1",
-    )
-    assert not any("ANSWER" in file.read_text() for file in Path(task.folder).iterdir())
-    assert "exists" in refusal("tasks", "instances.jsonl")
-
-
 def test_a_cell_is_run_again_if_its_tool_or_task_changes_but_not_its_key(suite, provider):
     provider.script([FIX, "Done."])
     suite.write_text(suite.read_text() + 'env = { MY_TOKEN = "first-token-1" }\n')
