@@ -23,7 +23,13 @@ from reheard.sandbox.tasks.sources import check_out
 log = logging.getLogger(__name__)
 
 # SWE-bench leaves these open. They are held to the time when its images were built, September 2024.
-_FURTHER_PINS = ("docutils<0.22", "pygments<2.19", "pytest<=8.3.3", "setuptools<=75.1.0", "snowballstemmer<3")
+_FURTHER_PINS = (
+    "docutils<0.22",
+    "pygments<2.19",
+    "pytest<=8.3.3",
+    "setuptools<=75.1.0",
+    "snowballstemmer<3",
+)
 _UV_NEEDS_PYTHON = (3, 8)
 _CONDA_FORGE = ("--yes", "--quiet", "--override-channels", "--channel=conda-forge")
 _COMPILED = ".reheard-compiled"

@@ -23,7 +23,9 @@ _SCRIPT = ".reheard-eval.sh"
 # pip takes the second to mean no isolation. Either spares it a search for the network.
 _OFFLINE_PIP = "export PIP_NO_INDEX=1 PIP_NO_BUILD_ISOLATION=0"
 # The environment is shared and read-only, so the project goes into the sandbox's home folder.
-_INSTALL = "python -m pip install -q --prefix ~/.local --no-index --no-deps --no-build-isolation -e ."
+_INSTALL = (
+    "python -m pip install -q --prefix ~/.local --no-index --no-deps --no-build-isolation -e ."
+)
 # SWE-bench's images commit what their set-up changed, so that no diff shows it.
 _COMMIT = (
     "git config --global user.email setup@swebench.config",

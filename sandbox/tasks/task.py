@@ -102,7 +102,7 @@ def load_task(path: Path) -> Task:
 def _check(task: Task) -> None:
     _ = task.seconds, task.grade_seconds
     if not task.workspace and not (task.image and task.place and not task.commit):
-        raise ValueError('it needs workspace = "...", or an image and the place of its files')
+        raise ValueError("missing required field `workspace`, or else `image` and `place`")
     if task.is_remote and not task.commit:
         raise ValueError('a git URL needs commit = "..."')
     if not task.is_remote and not task.path(task.workspace).exists():

@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 
 import pytest
@@ -6,7 +5,6 @@ from provider import response
 from support import refusal, reheard, reheard_json, write
 
 from reheard.lab.demo import stories
-from reheard.sandbox.tasks.task import load_task
 
 FIX = "```sh\nsed -i 's,//,/,' calc.py\n```"
 
