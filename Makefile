@@ -2,7 +2,7 @@
 UV := $(shell command -v uv || echo .tools/uv/bin/uv)
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint install tools bench fuzz
+.PHONY: demo test test-all test-floors lint install tools bench fuzz
 
 demo: install
 	$(BIN)/reheard demo
@@ -12,6 +12,15 @@ test: install
 
 test-all: install
 	$(BIN)/pytest --numprocesses 3 $(PYTEST_ARGS)
+
+# The oldest Python, and the oldest release of each requirement, that pyproject.toml allows.
+test-floors: | $(UV)
+	$(UV) venv --quiet --clear --python 3.12 .tools/floors
+	$(UV) pip compile --quiet --python .tools/floors --resolution lowest-direct --no-deps \
+	  --extra cluster pyproject.toml >.tools/floors/floors.txt
+	$(UV) pip install --quiet --compile-bytecode --python .tools/floors \
+	  --constraint .tools/floors/floors.txt --editable . --group dev
+	.tools/floors/bin/pytest --numprocesses 3 -m "not slow and not real_model" $(PYTEST_ARGS)
 
 lint: install
 	$(BIN)/ruff check .
