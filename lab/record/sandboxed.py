@@ -15,19 +15,24 @@ from reheard.lab.record.session import Recording
 from reheard.proxy.bridge.keys import Keys
 from reheard.proxy.mitm.certificates import BUNDLE_VARIABLES
 from reheard.sandbox.dummies import DUMMY
-from reheard.sandbox.isolation.base import Layout
+from reheard.sandbox.isolation.base import Invocation, Layout
+from reheard.sandbox.isolation.container import Container
 from reheard.sandbox.isolation.limits import Monitor
 from reheard.sandbox.isolation.netns import listen_inside
+from reheard.sandbox.isolation.tunnel.host import running_with_tunnel
 from reheard.sandbox.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
 _READY = ".reheard-ready"
 _GATE = f'until [ -e /tmp/{_READY} ]; do sleep 0.01; done; rm /tmp/{_READY}; exec "$@"'
-_START_SECONDS = 600  # an image may have to be pulled
+_START_SECONDS = 60
+
+type Launcher = subprocess.Popen[bytes]
 
 
 def keys_for(variables: Mapping[str, str], real: Mapping[str, str]) -> Keys:
+    """Pairs the dummy keys that the tool holds with the real ones, for the proxy to swap."""
     return Keys({name: value for name, value in variables.items() if value.startswith(DUMMY)}, real)
 
 
@@ -37,45 +42,72 @@ def run_sandboxed(
     command: Sequence[str],
     output: int | None = None,
     on_start: Callable[[int], None] = lambda pid: None,
+    on_counters: Callable[[str], None] = lambda counters: None,
 ) -> Exit:
-    """Runs the tool to its end. `on_start` gets the id of a process in the sandbox's network."""
-    sandbox, isolation = workspace.sandbox, workspace.sandbox.isolation
-    layout = sandbox.layout(workspace.scratch)
-    # A base URL is the one kind of path that means the same inside an image.
-    urls = {
-        k: v for k, v in sandbox.setup.variables.items() if v.startswith(("http", "{base_url}"))
-    }
-    urls = {name: url for name, url in urls.items() if not name.lower().endswith("_proxy")}
-    command, variables = with_proxy_env(recording.proxy, command, {**urls, **layout.variables})
-    if isolation.is_isolated:  # the bundles are in the store, which is hidden
-        for name in BUNDLE_VARIABLES:
-            shutil.copy(variables[name], workspace.scratch / "tmp" / f".reheard-{name}.pem")
-            variables[name] = f"/tmp/.reheard-{name}.pem"
-        command = ["/bin/sh", "-c", _GATE, "sh", *command]
-    layout = replace(layout, variables=variables | {RUN_VARIABLE: recording.id})
-    call = isolation.invocation(layout, [workspace.relocated(word) for word in command])
+    """Runs the tool to its end.
 
-    def started(launcher: subprocess.Popen[bytes]) -> None:
-        Thread(target=_enforce_limits, args=(workspace, launcher), daemon=True).start()
-        if isolation.is_isolated:
-            on_start(_let_in_proxy(recording, workspace, layout, launcher))
-            (workspace.scratch / "tmp" / _READY).touch()
+    In bubblewrap, `on_start` gets the id of a process in the sandbox's network. A container has no
+    such process on the host, so `on_counters` gets its /proc/net/snmp and snmp6 at the end.
+    """
+    isolation = workspace.sandbox.isolation
+    layout, command = _with_proxy(recording, workspace, command)
 
-    try:
+    def run(call: Invocation, started: Callable[[Launcher], None] = lambda _: None) -> Exit:
+        def watch(launcher: Launcher) -> None:
+            Thread(target=_enforce_limits, args=(workspace, launcher), daemon=True).start()
+            started(launcher)
+
         return run_tool(
             call.command,
             {**call.variables, RUN_VARIABLE: recording.id},
             call.folder,
-            timeout=sandbox.setup.timeout,
+            timeout=workspace.sandbox.setup.timeout,
             output=output,
-            on_start=started,
+            on_start=watch,
             is_the_users=False,
         )
-    finally:
-        isolation.stop(layout)
+
+    def open_gate(launcher: Launcher) -> None:
+        on_start(_let_in_proxy(recording, workspace, layout, launcher))
+        (workspace.scratch / "tmp" / _READY).touch()
+
+    if isinstance(isolation, Container):
+        with running_with_tunnel(isolation, layout, recording.proxy.router.port):
+            exit = run(isolation.invocation_inside(layout, command))
+            counters = isolation.counters(layout)
+        if resource := isolation.resource_counted(counters):
+            log.warning("the tool met a limit: %s", layout.limits.exceeded(resource))
+        on_counters(counters)
+        return exit
+    if isolation.is_isolated:
+        return run(
+            isolation.invocation(layout, ["/bin/sh", "-c", _GATE, "sh", *command]), open_gate
+        )
+    return run(isolation.invocation(layout, command))
 
 
-def _enforce_limits(workspace: Workspace, launcher: subprocess.Popen[bytes]) -> None:
+def _with_proxy(
+    recording: Recording, workspace: Workspace, command: Sequence[str]
+) -> tuple[Layout, list[str]]:
+    """Returns the tool's layout and command, set for its model calls to come to the proxy."""
+    sandbox = workspace.sandbox
+    layout = sandbox.layout(workspace.scratch)
+    # A base URL is the one kind of path that means the same inside an image.
+    urls = {
+        name: value
+        for name, value in sandbox.setup.variables.items()
+        if value.startswith(("http", "{base_url}")) and not name.lower().endswith("_proxy")
+    }
+    command, variables = with_proxy_env(recording.proxy, command, {**urls, **layout.variables})
+    if sandbox.isolation.is_isolated:  # the bundles are in the store, which is hidden
+        for name in BUNDLE_VARIABLES:
+            shutil.copy(variables[name], workspace.scratch / "tmp" / f".reheard-{name}.pem")
+            variables[name] = f"/tmp/.reheard-{name}.pem"
+    layout = replace(layout, variables=variables | {RUN_VARIABLE: recording.id})
+    return layout, [workspace.relocated(word) for word in command]
+
+
+def _enforce_limits(workspace: Workspace, launcher: Launcher) -> None:
     sandbox = workspace.sandbox
     usage = partial(sandbox.isolation.usage, launcher.pid)
     monitor = Monitor(sandbox.limits, workspace.scratch, usage)
@@ -88,7 +120,7 @@ def _enforce_limits(workspace: Workspace, launcher: subprocess.Popen[bytes]) -> 
 
 
 def _let_in_proxy(
-    recording: Recording, workspace: Workspace, layout: Layout, launcher: subprocess.Popen[bytes]
+    recording: Recording, workspace: Workspace, layout: Layout, launcher: Launcher
 ) -> int:
     """Has the proxy listen inside the sandbox's network, and returns a process there."""
     deadline = time.monotonic() + _START_SECONDS
@@ -99,6 +131,6 @@ def _let_in_proxy(
     try:
         recording.proxy.also_serve(listen_inside(pid, recording.proxy.router.port))
     except OSError as error:
-        advice = "use Podman, or run as root, since Docker's containers belong to root"
+        advice = "pass --sandbox podman or --sandbox docker"
         raise SandboxError(f"cannot reach into the sandbox ({error}); {advice}") from error
     return pid

@@ -1,49 +1,125 @@
-"""Podman or Docker, with the programs of an image."""
+"""A sandbox in Podman or Docker, with the programs of an image.
 
+The engine may be in a virtual machine, as on macOS. So nothing here looks at a container from the
+host: all goes through the engine's command, its standard streams and mounted folders.
+"""
+
+import csv
 import os
-import subprocess
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from io import StringIO
 from pathlib import Path
 
+from reheard.common.errors import SandboxError
 from reheard.sandbox.isolation.base import Invocation, Isolation, Layout
+from reheard.sandbox.isolation.engine import Engine, last_line
+from reheard.sandbox.isolation.limits import Limits, Usage
+
+_KILLED = 137
+_CANNOT_FORK = re.compile(r"(?i)can(?:no|')t fork|fork: ")
 
 
 class Container(Isolation):
     has_own_programs = True
+    # The container's own cgroup counts the times that it met a limit, in v2's files or in v1's.
+    limit_counters = (
+        "for _file in memory.events memory/memory.oom_control pids.events pids/pids.events; do "
+        'while read -r _line; do echo "$_file $_line"; done </sys/fs/cgroup/$_file; done'
+    )
 
-    def __init__(self, program: str, image: str) -> None:
-        self._program, self._image = program, image
-        self._is_docker = Path(program).name == "docker"
+    def __init__(self, engine: Engine, image: str) -> None:
+        """Pulls the image if need be. Raises SandboxError if it cannot be had."""
+        self._engine = engine
+        self.image, self.runs_host_programs = image, engine.is_local
+        self.image_id: str = engine.image_id(image)
 
     def invocation(self, layout: Layout, command: Sequence[str]) -> Invocation:
-        words = [self._program, "run", "--rm", "--interactive", f"--name={layout.name}"]
-        words += ["--cap-drop=ALL", "--security-opt=no-new-privileges", f"--workdir={layout.cwd}"]
+        words = ["run", "--interactive", f"--name={layout.name}", f"--workdir={layout.cwd}"]
+        words += [*self._confinement(), *self._limits(layout.limits), *self._mounts(layout)]
         if not layout.network:
             words.append("--network=none")
-        if self._is_docker:  # or its files would belong to root
-            words.append(f"--user={os.getuid()}:{os.getgid()}")
-        else:
-            words.append("--http-proxy=false")
-        words += (f"--volume={host}:{inside}:ro" for inside, host in layout.read_only.items())
-        words += (f"--volume={host}:{inside}" for inside, host in layout.writable.items())
-        words += map(self._mask, layout.masked)
+        if layout.strict_root:
+            words.append("--read-only")
         words += (f"--env={name}={value}" for name, value in layout.variables.items())
-        words += [f"--entrypoint={command[0]}", "--", self._image, *command[1:]]
-        return Invocation(words, os.environ, Path("/"))
+        words += [f"--entrypoint={command[0]}", "--", self.image_id, *command[1:]]
+        return Invocation([self._engine.program, *words], os.environ, Path("/"))
 
-    def process_inside(self, layout: Layout, launcher: int) -> int | None:
-        pid = self._ask("inspect", "--format={{.State.Pid}}", layout.name).strip()
-        return int(pid) or None if pid.isdigit() else None
+    def invocation_inside(self, layout: Layout, command: Sequence[str]) -> Invocation:
+        """Returns the host command that runs `command` in a container that is already running."""
+        # The shell reports a missing program as 127, and in plain words.
+        words = ["exec", "--interactive", layout.name, "/bin/sh", "-c", 'exec "$@"', "sh", *command]
+        return Invocation([self._engine.program, *words], os.environ, Path("/"))
+
+    def counters(self, layout: Layout) -> str:
+        """Returns a running container's /proc/net/snmp and snmp6, and its `limit_counters`."""
+        script = f"command -p cat /proc/net/snmp /proc/net/snmp6; {self.limit_counters}"
+        return self._engine.ask("exec", layout.name, "/bin/sh", "-c", script).stdout
+
+    def has_program(self, name: str) -> bool:
+        words = ["run", *self._confinement(), "--network=none", "--entrypoint=/bin/sh", "--"]
+        script = 'command -v "$1" || true'
+        done = self._engine.ask(*words, self.image_id, "-c", script, "sh", name)
+        if done.returncode:
+            raise SandboxError(f"the image {self.image} does not start: {last_line(done.stderr)}")
+        return bool(done.stdout.strip())
+
+    def usage(self, launcher: int) -> Usage:
+        """Measures nothing: the launcher is only a client, and the engine applies the limits."""
+        return Usage(processes=0, memory=0)
+
+    def resource_counted(self, counters: str) -> str | None:
+        if re.search(r"(?m)^memory\S+ oom_kill [1-9]", counters):
+            return "memory"
+        if re.search(r"(?m)^pids\S+ max [1-9]", counters):
+            return "processes"
+        return None
+
+    def resource_that_ended(self, exit_code: int, output: str) -> str | None:
+        if _CANNOT_FORK.search(output[-1000:]):
+            return "processes"
+        return "memory" if exit_code == _KILLED else None
 
     def stop(self, layout: Layout) -> None:
-        self._ask("kill", layout.name)
-        self._ask("rm", "--force", layout.name)
+        words = ["rm", "--force", "--volumes"]
+        if self._engine.is_podman:
+            words.append("--time=0")  # Docker does not wait in any case
+        self._engine.ask(*words, layout.name)
 
-    def _mask(self, path: Path) -> str:
-        if not path.is_dir():
-            return f"--volume={os.devnull}:{path}:ro"
-        return f"--mount=type=tmpfs,dst={path}{'' if self._is_docker else ',notmpcopyup'}"
+    def _confinement(self) -> Iterator[str]:
+        yield from ("--rm", "--log-driver=none", "--cap-drop=ALL")
+        # With SELinux, the only other way to reach a mount is to relabel the user's files.
+        yield from ("--security-opt=no-new-privileges", "--security-opt=label=disable")
+        if self._engine.is_podman:
+            yield "--http-proxy=false"
+        # Whoever we are on the host must own what is written. Without root, that is their root.
+        if self._engine.is_rootless:
+            yield "--user=0:0"
+        else:
+            yield f"--user={os.getuid()}:{os.getgid()}"
 
-    def _ask(self, *words: str) -> str:
-        command = [self._program, *words]
-        return subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    def _limits(self, limits: Limits) -> Iterator[str]:
+        if self._engine.limits_memory:
+            yield from (f"--memory={limits.memory}", f"--memory-swap={limits.memory}")
+        if self._engine.limits_processes:
+            yield f"--pids-limit={limits.processes}"
+
+    def _mounts(self, layout: Layout) -> Iterator[str]:
+        for inside, host in layout.read_only.items():
+            if inside not in layout.writable and inside not in layout.masked:
+                yield _mount("type=bind", f"src={host}", f"dst={inside}", "readonly")
+        for inside, host in layout.writable.items():
+            yield _mount("type=bind", f"src={host}", f"dst={inside}")
+        for path in layout.masked:
+            if not path.is_dir():
+                yield _mount("type=bind", "src=/dev/null", f"dst={path}", "readonly")
+            elif self._engine.is_podman:  # which would fill it with what it hides
+                yield _mount("type=tmpfs", f"dst={path}", "notmpcopyup")
+            else:
+                yield _mount("type=tmpfs", f"dst={path}")
+
+
+def _mount(*fields: str) -> str:
+    """Returns a --mount option. Both engines read it as CSV, so a path may hold any sign."""
+    csv.writer(row := StringIO()).writerow(fields)
+    return f"--mount={row.getvalue().removesuffix('\r\n')}"

@@ -1,4 +1,4 @@
-"""The one way out of a sandbox: a listening socket in its network, held by a process outside it.
+"""The one way out of bubblewrap: a listening socket in its network, held by a process outside it.
 
 This file is also run by path, since only a process with a single thread may enter a namespace.
 """
@@ -14,7 +14,7 @@ _NS_GET_USERNS = 0xB701  # ioctl_ns(2)
 
 
 def listen_inside(pid: int, port: int) -> socket.socket:
-    """Raises OSError if the sandbox's network cannot be entered."""
+    """Returns a socket that listens in the network of process `pid`, or raises OSError."""
     ours, theirs = socket.socketpair()
     with ours, theirs:
         command = [sys.executable, "-I", "-S", __file__, str(pid), str(port)]

@@ -1,5 +1,6 @@
 """Fixtures for tests that start containers. No registry is used: images are made from files."""
 
+import re
 import shutil
 import subprocess
 import tarfile
@@ -33,13 +34,23 @@ def imported(archive):
 
 
 def add_busybox(archive):
-    """Adds BusyBox and all of its commands to an open tar file."""
+    """Adds BusyBox and its commands to an open tar file."""
     busybox = Path(shutil.which("busybox")).resolve()
     archive.add(busybox, "bin/busybox")
     for name in set(subprocess.check_output([busybox, "--list"], text=True).split()) - {"busybox"}:
         link = tarfile.TarInfo(f"bin/{name}")
         link.type, link.linkname = tarfile.SYMTYPE, "busybox"
         archive.addfile(link)
+
+
+def add_program(archive, program, folders=()):
+    """Adds a program of the host, its shared libraries and some folders, each at its own path."""
+    libraries = re.findall(r"(/\S+) \(0x", subprocess.check_output(["ldd", program], text=True))
+    for file in program, *libraries:
+        if file.lstrip("/") not in archive.getnames():
+            archive.add(Path(file).resolve(), file)
+    for folder in folders:
+        archive.add(folder)
 
 
 @pytest.fixture(scope="session")
