@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from reheard.cli.views.grade import grade_lines
 from reheard.cli.views.notices import folded, notice
 from reheard.cli.views.outcome import explained
 from reheard.common.text import counted, one_line, printable
@@ -43,6 +44,8 @@ def say_outcome(recorded: Recorded) -> None:
         _say_why_none(recorded)
     if summary.grade:
         notice(str(summary.grade))
+        for line in grade_lines(summary.grade):
+            click.echo(f"  {line}", err=True)
     notice(f"run {summary.id} is in {recorded.run.folder}")
 
 
