@@ -7,18 +7,13 @@ from datetime import datetime
 from urllib.parse import urlsplit
 
 from reheard.common.jsonutil import Object
+from reheard.traces.providers import otel_name
 from reheard.traces.schema.call import CallReply
 from reheard.traces.store.run import Run
 from reheard.traces.translate.base import present
+from reheard.traces.wires import WIRES
 
 _INTERNAL, _CLIENT, _STATUS_ERROR = 1, 3, 2
-_PROVIDER_NAMES = {
-    "aws": "aws.bedrock",
-    "azure": "azure.ai.openai",
-    "google": "gcp.gen_ai",
-    "mistral": "mistral_ai",
-    "x-ai": "x_ai",
-}
 
 
 def document(run: Run, costs: Mapping[int, float | None]) -> Object:
@@ -48,12 +43,10 @@ def document(run: Run, costs: Mapping[int, float | None]) -> Object:
 
 def _span(run: Run, call: CallReply, cost: float | None) -> Object:
     usage, reply = call.usage, call.reply
-    operation = "generate_content" if call.wire == "gemini" else "chat"
+    operation = WIRES[call.wire].otel_operation if call.wire in WIRES else "chat"
     about = {
         "gen_ai.operation.name": operation,
-        "gen_ai.provider.name": _PROVIDER_NAMES.get(
-            call.provider or "", call.provider or "unknown"
-        ),
+        "gen_ai.provider.name": otel_name(call.provider or "unknown"),
         "gen_ai.conversation.id": f"{run.id}-{call.thread}",
         "gen_ai.request.model": call.requested_model,
         "gen_ai.response.model": call.model,

@@ -8,6 +8,7 @@ import polars as pl
 
 from reheard.analysis.prices.listed import UNITS, Offer, rate_rows
 from reheard.analysis.prices.own import OwnPrice
+from reheard.traces.providers import FREE_MODEL_PATTERN
 
 _OFFER = ["provider", "url", "model", "service_tier", "speed", "day"]
 _PASS_COUNTS = ["input", "cache_read", "cache_write", "output", "cache_write_1h"]
@@ -24,7 +25,6 @@ _IS_REGIONAL = (pl.col("region") == "us") | (
     pl.col("url").str.contains(r"^https://\w+\.api\.openai\.com")
     & pl.col("model").str.contains(r"^gpt-(?:5\.[4-9]|[6-9])")
 )
-_FREE = r"(?i)[-:]free$"
 
 
 def with_costs(calls: pl.DataFrame, own: Sequence[OwnPrice] = ()) -> pl.DataFrame:
@@ -32,7 +32,9 @@ def with_costs(calls: pl.DataFrame, own: Sequence[OwnPrice] = ()) -> pl.DataFram
     calls = calls.with_row_index("row")
     reported = pl.col("usage").struct.field("cost_usd")
     asked = pl.when(pl.col("source") != "bridged").then("requested_model")
-    is_free = pl.col("model").str.contains(_FREE) | asked.str.contains(_FREE)
+    is_free = pl.col("model").str.contains(FREE_MODEL_PATTERN) | asked.str.contains(
+        FREE_MODEL_PATTERN
+    )
     # A request that was refused, or never arrived, is not billed.
     kind = pl.col("error").struct.field("kind")
     is_unbilled = pl.col("usage").is_null() & kind.is_in(["http", "unreachable"])

@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING
 import click
 
 from reheard.cli import options
-from reheard.cli.commands.analyze import analyze as analyze
-from reheard.cli.commands.runs import runs as runs
 
 if TYPE_CHECKING:
     from reheard.analysis.prices.own import OwnPrice

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import click
 
 from reheard.cli import options
-from reheard.cli.commands.export import export as export
 from reheard.cli.output_option import output_file
 from reheard.cli.views import notices
 

@@ -42,12 +42,13 @@ def run_sandboxed(
     command: Sequence[str],
     output: int | None = None,
     on_start: Callable[[int], None] = lambda pid: None,
-    on_counters: Callable[[str], None] = lambda counters: None,
+    on_container: Callable[[Callable[[], str]], None] = lambda read_counters: None,
 ) -> Exit:
     """Runs the tool to its end.
 
     In bubblewrap, `on_start` gets the id of a process in the sandbox's network. A container has no
-    such process on the host, so `on_counters` gets its /proc/net/snmp and snmp6 at the end.
+    such process on the host, so `on_container` gets a function that reads its /proc/net/snmp and
+    snmp6, and that still gives the last counts after the end.
     """
     isolation = workspace.sandbox.isolation
     layout, command = _with_proxy(recording, workspace, command)
@@ -72,12 +73,13 @@ def run_sandboxed(
         (workspace.scratch / "tmp" / _READY).touch()
 
     if isinstance(isolation, Container):
+        counters = None
         with running_with_tunnel(isolation, layout, recording.proxy.router.port):
+            on_container(lambda: counters or isolation.counters(layout))
             exit = run(isolation.invocation_inside(layout, command))
             counters = isolation.counters(layout)
         if resource := isolation.resource_counted(counters):
             log.warning("the tool met a limit: %s", layout.limits.exceeded(resource))
-        on_counters(counters)
         return exit
     if isolation.is_isolated:
         return run(

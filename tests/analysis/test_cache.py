@@ -145,6 +145,7 @@ def test_the_cache_keeps_to_its_room(reads, home, monkeypatch):
     assert len(list((home / "cache").iterdir())) <= 2
 
 
+@pytest.mark.slow
 def test_many_commands_at_once_agree_with_each_other_and_with_one_core(home):
     first = conversation("seed", ["```sh\nls```", "Done."], ["No action. " * 3000])
     for number in range(64):

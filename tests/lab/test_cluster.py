@@ -19,7 +19,7 @@ from support import REHEARD, conversation, eventually, refusal, reheard, reheard
 from reheard.lab.demo import stories
 from reheard.traces import find_runs
 
-pytestmark = pytest.mark.usefixtures("bubblewrap")
+pytestmark = [pytest.mark.usefixtures("bubblewrap"), pytest.mark.slow]
 
 FIX = "sed -i 's,//,/,' calc.py"
 DASK = [sys.executable, "-m", "dask"]
