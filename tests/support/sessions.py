@@ -23,6 +23,9 @@ FILES = {
 }
 TASK = "Fix half() in calc.py so that check.py passes"
 DONE = "I fixed half() in calc.py, and the check passes."
+SLEEP = "sleep 3"
+LOOK = "Say what calc.py does"
+SUMMARY = "The user wants half() in calc.py fixed. Two subagents have read it: it divides by two."
 CHECK = "python3 -B check.py"
 SMOLAGENTS = """
 import subprocess, sys, smolagents
@@ -42,13 +45,22 @@ getattr(smolagents, sys.argv[1])(tools=[shell], model=model).run(sys.argv[2])
 """
 
 
+COMPACTING = {
+    "claude": f"""sh -c "claude -p '{TASK}' --allowedTools Read Bash Agent"""
+    """ && claude -c -p /compact && claude -c -p 'Go on' --allowedTools Read" """,
+    "codex": "codex exec --dangerously-bypass-approvals-and-sandbox"
+    " -c model_provider=own -c 'model_providers.own={name=\"own\",env_key=\"CODEX_API_KEY\"}'"
+    f" -c model_auto_compact_token_limit=20000 '{TASK}'",
+}
+
+
 def command_of(tool, task):
     known = {name: line.replace(agents.TASK, task) for name, line in agents.COMMANDS.items()}
     return {
         **known,
         "claude": known["claude"] + " Read Edit Agent",
         "aider": known["aider"].replace(
-            "hello.txt", "--auto-test --test-cmd 'python3 -B check.py'"
+            "hello.txt", "calc.py --auto-test --test-cmd 'python3 -B check.py'"
         ),
         "cline": f"cline -P anthropic -m claude-sonnet-4-5 -k dummy '{task}'",
         "smolagents-code": f"smolagents-python ../smol.py CodeAgent '{task}'",
@@ -88,8 +100,8 @@ def read(tool):
     }.get(tool) or shell(tool, "cat calc.py")
 
 
-def edit(tool, old):
-    path, new = str(Path("calc.py").absolute()), "    return n / 2"
+def edit(tool, old, new="    return n / 2"):
+    path = str(Path("calc.py").absolute())
     patch = f"*** Begin Patch\n*** Update File: calc.py\n@@\n-{old}\n+{new}\n*** End Patch"
     block = f"calc.py\n```python\n<<<<<<< SEARCH\n{old}\n=======\n{new}\n>>>>>>> REPLACE\n```"
     return {
@@ -108,6 +120,7 @@ def edit(tool, old):
 def finish(tool):
     return {
         "mini": shell("mini", "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"),
+        "cline": call("submit_and_exit", summary=DONE, verified=True),
         "smolagents-calls": call("final_answer", answer=DONE),
         "smolagents-code": Reply(text=f"Thought: done.\n<code>\nfinal_answer({DONE!r})\n</code>"),
     }.get(tool) or Reply(text=DONE)
@@ -117,14 +130,14 @@ def healthy(tool):
     """The check fails, the model fixes the fault, and the check passes."""
     fix = edit(tool, "    return n // 2")
     if tool == "aider":
-        return [Reply(text="Please add calc.py to the chat."), fix]
+        return [edit(tool, "    return n // 2", "    return n / 3"), edit(tool, "    return n / 3")]
     return [read(tool), shell(tool, CHECK), fix, shell(tool, CHECK), finish(tool)]
 
 
 def failed_edit(tool):
     """The model edits a line that is not there, and then claims success."""
-    first = Reply(text="Please add calc.py to the chat.") if tool == "aider" else read(tool)
-    return [first, edit(tool, "    yield from nowhere()"), finish(tool)]
+    first = [] if tool == "aider" else [read(tool)]
+    return [*first, edit(tool, "    yield from nowhere()"), finish(tool)]
 
 
 def in_order(replies):
@@ -139,6 +152,30 @@ def in_order(replies):
     return reply_to
 
 
+def subagents(tool):
+    """The agent starts two subagents with one prompt, and its history is then compacted."""
+    if tool == "claude":
+        start = [call("Agent", description="Look", prompt=LOOK) for _ in range(2)]
+        then = []
+    else:
+        start = [call("spawn_agent", task_name=name, message=LOOK) for name in ("one", "two")]
+        then = [call("wait_agent"), call("wait_agent")]
+    both = Reply(tool_calls=tuple(reply.tool_calls[0] for reply in start))
+    main = [read(tool), both, *then, shell(tool, SLEEP), Reply(text=DONE), read(tool)]
+    scripts = {}
+
+    def reply_to(prompt, request):
+        headers, last = request.headers, prompt.messages[-1].text
+        if "summary" in last[:2000].lower() and ("CRITICAL" in last or "COMPACTION" in last):
+            return Reply(text=f"<summary>{SUMMARY}</summary>")
+        is_child = "x-claude-code-agent-id" in headers or "x-codex-parent-thread-id" in headers
+        id = headers.get("x-claude-code-agent-id") or headers.get("thread-id")
+        script = [read(tool), Reply(text="It divides by two.")] if is_child else main
+        return next(scripts.setdefault(id, iter(script)), Reply(text=DONE))
+
+    return reply_to
+
+
 def answering(reply_to):
     def answer(request):
         path = urlsplit(request.target).path
@@ -146,7 +183,9 @@ def answering(reply_to):
         if wire is None or request.method == "GET":  # 426 turns Codex from WebSockets to HTTP
             return response({"error": {"message": "not here"}}, 426 if wire else 404)
         prompt = wire.read_request(request.json, path)
-        said = Answer(reply_to(prompt, request), Usage(input=1000, output=100), prompt.model)
+        reply = reply_to(prompt, request)
+        is_full = any(SLEEP in call.arguments for call in reply.tool_calls)  # Codex then compacts
+        said = Answer(reply, Usage(input=30000 if is_full else 1000, output=100), prompt.model)
         writer = TOOL_WIRES[wire.name][1](prompt)
         if not prompt.stream:
             return response(writer.whole(said))
@@ -164,4 +203,8 @@ def record(command, reply_to):
 if __name__ == "__main__":
     tool, story = sys.argv[1:]
     Path("../smol.py").write_text(SMOLAGENTS)
-    record(command_of(tool, TASK), in_order(globals()[story](tool)))
+    if story == "subagents":
+        record(COMPACTING[tool], subagents(tool))
+    else:
+        stories = {"healthy": healthy, "failed-edit": failed_edit}
+        record(command_of(tool, TASK), in_order(stories[story](tool)))
