@@ -1,6 +1,7 @@
-"""Finds each call's thread, round and parent from the conversation alone.
+"""Finds each call's thread, round and parent.
 
-Tools send no ids that could be relied on, and they edit, drop and summarise their history. What
+Claude Code and Codex name their subagents in a header, and calls under different names never share
+a thread. All else is told from the conversation. Tools edit, drop and summarise their history; what
 survives all of that is the model's own reply, which a later request repeats.
 """
 
@@ -9,7 +10,7 @@ from array import array
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 
 from msgspec import structs
 
@@ -18,6 +19,7 @@ from reheard.traces.schema.call import Call, Follows
 from reheard.traces.schema.messages import Message, Prompt, Tool
 from reheard.traces.store.history import difference
 
+_NAMING_HEADERS = ("x-claude-code-agent-id", "thread-id")
 _REMEMBERED_CALLS = 2048  # keeps a standing proxy's memory flat
 _CANDIDATES = 256
 _QUOTE_LENGTH = 80
@@ -32,6 +34,8 @@ _GIVES_SUMMARY = re.compile(
 @dataclass(slots=True, eq=False)
 class _Thread:
     number: int
+    name: str | None
+    """What the tool calls it."""
     head: "_Seen | None" = None
 
 
@@ -48,6 +52,8 @@ class _Seen:
     tools: tuple[Tool, ...]
     hashes: "array[int]"
     reply: Message | None
+    reminders: int
+    """How many system messages end the request. Tools drop these from the next one."""
     summarises: bool
     failed: bool
     ended_at: float
@@ -63,7 +69,7 @@ class _Place:
 
 
 class Threader:
-    """Give `place` each call as it ends, and `remember` it once it is stored."""
+    """Places calls in threads. Give `place` each call as it ends, and `remember` it once it is stored."""
 
     def __init__(self) -> None:
         self._recent: dict[int, _Seen] = {}
@@ -72,7 +78,7 @@ class Threader:
         self._placed: _Seen | None = None
 
     def place(self, call: Call, prompt: Prompt, *, apart: bool = False) -> Call:
-        """The call with its thread, round, parent, and what its prompt adds to the parent's.
+        """Returns the call with its thread, round, parent, and what it adds to the parent's prompt.
 
         With `apart`, it opens a thread whatever it looks like.
         """
@@ -90,12 +96,17 @@ class Threader:
             )
         hashes = inherited + array("q", map(hash, messages))
         started = call.started.timestamp() if call.started else float("inf")
-        if continued:
+        name = _thread_name(call)
+        if continued and continued.thread.name != name:
+            place = _Place(None, continued)
+        elif continued:
             place = self._after(continued, prompt, started, echo_at=len(inherited))
+        elif apart:
+            place = _Place()
         else:
-            place = _Place() if apart else self._find(prompt, hashes, started)
+            place = self._find(prompt, hashes, started, name)
 
-        parent, thread = place.parent, place.thread or _Thread(self._threads + 1)
+        parent, thread = place.parent, place.thread or _Thread(self._threads + 1, name)
         splices, stored = difference(parent.hashes if parent else array("q"), hashes)
         round = (thread.head.round if thread.head else 0) + (place.follows != "retry")
         same_system = parent is not None and parent.system == prompt.system
@@ -112,6 +123,7 @@ class Threader:
             tools=parent.tools if parent and same_tools else prompt.tools,
             hashes=hashes,
             reply=reply,
+            reminders=len(list(takewhile(lambda m: m.role == "system", reversed(messages)))),
             summarises=_asks_for_summary(prompt),
             failed=call.error is not None,
             ended_at=started + (call.duration_ms or 0) / 1000 if call.started else 0,
@@ -119,6 +131,7 @@ class Threader:
                 (len(hashes), *hashes[-1:]),
                 *(_marks(reply) if reply else ()),
                 *(("id", id) for id in ids if id),
+                ("name", name),
             ],
         )
         return structs.replace(
@@ -135,7 +148,7 @@ class Threader:
         )
 
     def remember(self) -> None:
-        """Let later calls build on the one placed last."""
+        """Lets later calls build on the one placed last."""
         seen = self._placed
         assert seen is not None
         seen.thread.head = self._recent[seen.seq] = seen
@@ -151,21 +164,28 @@ class Threader:
     def _lookup(self, key: object) -> Iterator[_Seen]:
         return islice(reversed(self._index.get(key, ())), _CANDIDATES)
 
-    def _that_sent(self, hashes: "array[int]", length: int) -> Iterator[_Seen]:
-        """The calls whose whole history was the first `length` of these messages."""
+    def _that_sent(self, hashes: "array[int]", length: int, name: str | None) -> list[_Seen]:
+        """Returns the calls whose whole history was the first `length` of these messages."""
         alike = self._lookup((length, *hashes[length - 1 : length]))
-        return (seen for seen in alike if seen.hashes == hashes[:length])
+        return [s for s in alike if s.thread.name == name and s.hashes == hashes[:length]]
 
-    def _find(self, prompt: Prompt, hashes: "array[int]", started: float) -> _Place:
-        for twin in self._that_sent(hashes, len(hashes)):
-            waited = twin.failed or twin.ended_at <= started
-            if twin is twin.thread.head and waited and _same_agent(twin, prompt):
+    def _find(
+        self, prompt: Prompt, hashes: "array[int]", started: float, name: str | None
+    ) -> _Place:
+        echo_at, echoed = self._last_echo(prompt, hashes, name)
+        if echoed and echoed.thread.name != name:  # a subagent that inherits the conversation
+            return self._named(prompt, name) or _Place(None, echoed)
+
+        # Two samples of one prompt may get equal replies, and so send equal requests.
+        is_awaited = echoed is not None and echoed is echoed.thread.head
+        for twin in self._that_sent(hashes, len(hashes), name):
+            if _is_retried(twin, prompt, started) and (twin.failed or not is_awaited):
                 return _Place(twin.thread, self._recent.get(twin.parent or 0), "retry")
 
-        echo_at, echoed = self._last_echo(prompt, hashes)
         # A reply that the tool rewrote or dropped is not recognised, but the request before it is.
         for length in range(len(hashes) - 1, max(echo_at - 1, 0), -1):
-            for earlier in self._that_sent(hashes, length):
+            senders = self._that_sent(hashes, length, name)
+            for earlier in sorted(senders, key=lambda s: (s is not echoed, s is not s.thread.head)):
                 if not earlier.failed and _same_agent(earlier, prompt):
                     head = earlier.thread.head or earlier
                     answered = any(m.role == "assistant" for m in prompt.messages[length:])
@@ -175,17 +195,28 @@ class Threader:
                         return self._after(head, prompt, started, echo_at=len(hashes) - 1)
         if echoed:
             return self._after(echoed, prompt, started, echo_at)
-        summarised = self._summarised(prompt)
-        return _Place(summarised.thread, summarised, "compaction") if summarised else _Place()
+        if summarised := self._summarised(prompt, name):
+            return _Place(summarised.thread, summarised, "compaction")
+        return self._named(prompt, name) or _Place()
 
-    def _last_echo(self, prompt: Prompt, hashes: "array[int]") -> tuple[int, _Seen | None]:
-        """Where the request last repeats a known reply, and the call that gave that reply."""
+    def _named(self, prompt: Prompt, name: str | None) -> _Place | None:
+        """Finds the thread of this name. If none of its history is left, it was compacted."""
+        if name is None:
+            return None
+        head = next((s for s in self._lookup(("name", name)) if _same_agent(s, prompt)), None)
+        return head and _Place(head.thread, head, "compaction")
+
+    def _last_echo(
+        self, prompt: Prompt, hashes: "array[int]", name: str | None
+    ) -> tuple[int, _Seen | None]:
+        """Finds where the request last repeats a known reply, and the call that gave that reply."""
         for index in reversed(range(len(hashes))):
             if prompt.messages[index].role != "assistant":
                 continue
             marks = _marks(prompt.messages[index])
             if found := {seen: None for mark in marks for seen in self._lookup(mark)}:
-                return index, _closest(list(found), prompt, hashes[:index])
+                own = [seen for seen in found if seen.thread.name == name]
+                return index, _closest(own or list(found), prompt, hashes[:index])
         return -1, None
 
     def _after(self, parent: _Seen, prompt: Prompt, started: float, echo_at: int) -> _Place:
@@ -201,14 +232,14 @@ class Threader:
                 return _Place(parent.thread, parent, "retry")
             if head.ended_at > started:
                 return _Place(None, parent)  # two branches at once
-        shortened = echo_at < len(parent.hashes)
+        shortened = echo_at < len(parent.hashes) - parent.reminders
         return _Place(parent.thread, parent, "compaction" if shortened else "append")
 
-    def _summarised(self, prompt: Prompt) -> _Seen | None:
-        """The last call of the thread whose history this request replaces with a summary."""
+    def _summarised(self, prompt: Prompt, name: str | None) -> _Seen | None:
+        """Finds the last call of the thread whose history this request replaces with a summary."""
         recent = list(islice(reversed(self._recent.values()), 32))
         heads = [seen for seen in recent if seen is seen.thread.head and seen.round > 1]
-        head = next((seen for seen in heads if _same_agent(seen, prompt)), None)
+        head = next((s for s in heads if s.thread.name == name and _same_agent(s, prompt)), None)
         if head is None:
             return None
         texts = [message.text for message in prompt.messages]
@@ -221,8 +252,26 @@ class Threader:
         return head if any(_GIVES_SUMMARY.search(text, 0, 200) for text in texts) else None
 
 
+def _thread_name(call: Call) -> str | None:
+    headers = call.request.headers if call.request else ()
+    return next((header.value for header in headers if header.name in _NAMING_HEADERS), None)
+
+
+def _is_retried(twin: _Seen, prompt: Prompt, started: float) -> bool:
+    """Tells whether a request that equals `twin`'s is another try at it.
+
+    An opening prompt that had a usable reply, and comes again, is a second sample instead.
+    """
+    if twin is not twin.thread.head or not _same_agent(twin, prompt):
+        return False
+    if twin.failed:
+        return True
+    is_sample = twin.round == 1 and twin.thread.name is None and twin.reply and twin.reply.parts
+    return twin.ended_at <= started and not is_sample
+
+
 def _marks(message: Message) -> list[object]:
-    """What a reply is known by when a tool sends it back, perhaps with new ids or spacing."""
+    """Returns what a reply is known by when a tool sends it back, perhaps with new ids."""
     marks: list[object] = [("text", hash(text))] if (text := message.text.strip()) else []
     for part in message.parts:
         if part.type == "tool_call":
@@ -233,7 +282,7 @@ def _marks(message: Message) -> list[object]:
 
 
 def _closest(candidates: list[_Seen], prompt: Prompt, before: "array[int]") -> _Seen:
-    """Of calls that gave the same reply, the one whose request looks most like `before`."""
+    """Picks, of calls that gave the same reply, the one whose request is most like `before`."""
     if len(candidates) == 1:
         return candidates[0]
     exact = [seen for seen in candidates if seen.hashes == before]
@@ -262,7 +311,7 @@ def _similar(one: str, other: str) -> bool:
 
 
 def likeness(one: str, other: str) -> float:
-    """The share of words that two texts have in common."""
+    """Returns the share of words that two texts have in common."""
     if one == other:
         return 1
     words, other_words = set(one.split()), set(other.split())

@@ -194,8 +194,10 @@ class Call(CallReply, frozen=True, kw_only=True):
     """None, like `response`, where an imported log did not hold it."""
     response: Payload | None = None
     bridged: Bridged | None = None
+    last_answer: str | None = None
+    """What the tool said to this reply, where an imported log has that but no further call."""
 
     def latest_messages(self) -> tuple[Message, ...]:
-        """What the tool has added since the model last spoke."""
+        """Returns what the tool has added since the model last spoke."""
         spoke = [index for index, one in enumerate(self.messages) if one.role == "assistant"]
         return self.messages[spoke[-1] + 1 if spoke else sum(s.added for s in self.splices) :]

@@ -60,7 +60,7 @@ class Prompt(Struct, frozen=True, kw_only=True):
 
 
 def split_system(messages: Iterable[Message], given: str = "") -> tuple[str, tuple[Message, ...]]:
-    """Join the leading system messages to the system prompt; later ones keep their place."""
+    """Joins the leading system messages to the system prompt; later ones keep their place."""
     rest = tuple(messages)
     leading = next((i for i, message in enumerate(rest) if message.role != "system"), len(rest))
     texts = [given, *(message.text for message in rest[:leading])]

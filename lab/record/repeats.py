@@ -1,0 +1,69 @@
+"""A limit on how often a run may repeat itself."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from threading import Lock
+
+import msgspec
+
+from reheard.replay.audit.loops import LoopTracker
+from reheard.replay.audit.rounds import Round
+from reheard.replay.turns import Turn
+from reheard.traces.schema.call import Call
+from reheard.traces.store.run import TRACE
+
+
+@dataclass(slots=True)
+class _Thread:
+    tracker: LoopTracker = field(default_factory=LoopTracker)
+    unanswered: Round | None = None
+
+
+class RepeatLimit:
+    """Follows a trace as it grows, and refuses all further calls once a thread loops."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._threads: dict[int, _Thread] = {}
+        self._lock = Lock()
+        self._inode = self._offset = self._seq = 0
+        self.reason: str | None = None
+        """Why the run was ended, if it was."""
+
+    def overrun(self, run_folder: Path) -> str | None:
+        """Says why no further call may be made. It reads only what is new in the trace."""
+        trace = run_folder / TRACE
+        with self._lock, trace.open("rb") as lines:
+            if (inode := trace.stat().st_ino) != self._inode:  # redaction has written it anew
+                self._inode, self._offset = inode, 0
+            lines.seek(self._offset)
+            for line in lines:
+                if self.reason or not line.endswith(b"\n"):
+                    break
+                self._offset += len(line)
+                with suppress(msgspec.DecodeError):
+                    self._add(msgspec.json.decode(line, type=Call))
+            return self.reason
+
+    def _add(self, call: Call) -> None:
+        if call.seq <= self._seq:
+            return
+        self._seq = call.seq
+        if call.thread is None:
+            return
+        thread = self._threads.setdefault(call.thread, _Thread())
+        if thread.unanswered and call.parent == thread.unanswered.turn.call.seq:
+            thread.tracker.add(replace(thread.unanswered, answer=call.latest_messages()))
+        thread.unanswered = None
+        if call.reply is None or call.error:
+            return
+        turn = Turn(call, call.reply)
+        thread.unanswered = Round(turn, turn.read(), answer=None)
+        loop = thread.tracker.peek(thread.unanswered)
+        if loop and loop.repeats >= self._limit:
+            steps = "step" if loop.steps == 1 else f"{loop.steps} steps"
+            self.reason = (
+                f"the run is in a loop: the same {steps} came {loop.repeats + 1} times with the "
+                f"same result, and --max-repeats is {self._limit}"
+            )
