@@ -109,8 +109,13 @@ class Audit:
         )
 
 
+def _on_every_core(work: Callable[[Run], RunAudit], runs: Sequence[Run]) -> list[RunAudit]:
+    with parallel_map(work, runs) as results:
+        return list(results)
+
+
 def audit_runs(
-    runs: Sequence[Run], prices: Sequence[OwnPrice] = (), *, mapper: Mapper = parallel_map
+    runs: Sequence[Run], prices: Sequence[OwnPrice] = (), *, mapper: Mapper = _on_every_core
 ) -> Audit:
     """Finds the wasted rounds of the runs, and prices them.
 

@@ -1,4 +1,4 @@
-"""Reads aider's `.aider.chat.history.md`. It lacks the system prompt and the files that were sent."""
+"""Reads aider's `.aider.chat.history.md`, which lacks the system prompt and the files sent."""
 
 import logging
 import re

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, takewhile
+from math import inf
 
 from msgspec import structs
 
@@ -69,7 +70,7 @@ class _Place:
 
 
 class Threader:
-    """Places calls in threads. Give `place` each call as it ends, and `remember` it once it is stored."""
+    """Places calls in threads. `place` each as it ends, and `remember` it once it is stored."""
 
     def __init__(self) -> None:
         self._recent: dict[int, _Seen] = {}
@@ -95,8 +96,8 @@ class Threader:
                 else messages
             )
         hashes = inherited + array("q", map(hash, messages))
-        started = call.started.timestamp() if call.started else float("inf")
-        name = _thread_name(call)
+        started = call.started.timestamp() if call.started else inf
+        name = thread_name(call)
         if continued and continued.thread.name != name:
             place = _Place(None, continued)
         elif continued:
@@ -204,7 +205,7 @@ class Threader:
         if name is None:
             return None
         head = next((s for s in self._lookup(("name", name)) if _same_agent(s, prompt)), None)
-        return head and _Place(head.thread, head, "compaction")
+        return _Place(head.thread, head, "compaction") if head else None
 
     def _last_echo(
         self, prompt: Prompt, hashes: "array[int]", name: str | None
@@ -252,7 +253,8 @@ class Threader:
         return head if any(_GIVES_SUMMARY.search(text, 0, 200) for text in texts) else None
 
 
-def _thread_name(call: Call) -> str | None:
+def thread_name(call: Call) -> str | None:
+    """Returns the tool's own id for the call's thread, if it sent one."""
     headers = call.request.headers if call.request else ()
     return next((header.value for header in headers if header.name in _NAMING_HEADERS), None)
 
@@ -267,7 +269,9 @@ def _is_retried(twin: _Seen, prompt: Prompt, started: float) -> bool:
     if twin.failed:
         return True
     is_sample = twin.round == 1 and twin.thread.name is None and twin.reply and twin.reply.parts
-    return twin.ended_at <= started and not is_sample
+    if is_sample and started != inf:  # playback gives no times, and sets samples apart by itself
+        return False
+    return twin.ended_at <= started
 
 
 def _marks(message: Message) -> list[object]:
