@@ -28,11 +28,14 @@ _FROM_A_PROGRAM = re.compile(
     r"(?im)^\W*(?:return|exit) ?(?:code|status)|Traceback \(most|command not found|No such file"
     r"|^[\w./-]+:\d+[:-]|^\s*\d+\t|^diff --git|\b\d+ (?:passed|failed)\b"
 )
+# The tool asked its user something, as in "Add these files to the chat? yes".
+_CONFIRMS = re.compile(r"(?m)\? (?:\(Y\)es.*: )?(?:yes|no|y|n)$")
 # aider quotes a reply up to the fault in its edit block, and then says what that is.
-_BAD_EDIT_BLOCK = re.compile(
-    r"(?m)^\^\^\^ (Expected|Bad/missing filename|Incomplete|Error parsing)"
-    r"|\AThe LLM did not conform to the edit format"
-)
+_BAD_EDIT_BLOCK = re.compile(r"(?m)^\^\^\^ (Expected|Bad/missing|Incomplete|Error parsing)")
+_EDIT_BLOCK_FAULTS = {
+    "Bad/missing": "edit block with no file name",
+    "Incomplete": "edit block never closed",
+}
 _SYNTAX_ERROR = re.compile(
     r"(?m)^(?:<\w+>)?[ \t]*+(?:SyntaxError: |Code parsing failed|[\w./-]*sh: .*(?i:syntax error"
     r"|unexpected EOF while looking for matching ``'))"
@@ -73,9 +76,8 @@ class FeedbackProfile:
         if round.turn.reply.tool_calls:
             return "a native call got no result" if self._ignores_native_call(round) else None
         if bad_block := _BAD_EDIT_BLOCK.search(round.feedback):
-            is_unnamed = "Bad/missing filename" in round.feedback[bad_block.start() :]
-            if is_unnamed or "\n^^^ " in round.feedback:
-                return "edit block with no file name" if is_unnamed else "malformed edit block"
+            return _EDIT_BLOCK_FAULTS.get(bad_block[1], "malformed edit block")
+        if round.feedback.startswith("The LLM did not conform to the edit format"):
             return "edit block rejected"
         if not round.reading.actions or round.reading.dialect == "search-replace":
             return None
@@ -105,7 +107,7 @@ class FeedbackProfile:
 
     def _rejects(self, round: Round) -> bool:
         feedback, wording = round.feedback, _wording(round)
-        if not feedback:
+        if not feedback or _CONFIRMS.search(feedback, 0, 1000):
             return False
         if wording in self._nudges:
             return True

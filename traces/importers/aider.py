@@ -116,7 +116,6 @@ def _entries(sessions: list[str]) -> Iterator[Entry]:
                 reply,
                 usage=exchange.usage,
                 started=moment(started.strip()),
-                last_answer=exchange.last_answer,
             )
 
 
