@@ -13,6 +13,8 @@ from reheard.replay.turns import Turn
 from reheard.traces.schema.call import Call
 from reheard.traces.store.run import TRACE
 
+LOOPING = "the run is in a loop"
+
 
 @dataclass(slots=True)
 class _Thread:
@@ -64,6 +66,6 @@ class RepeatLimit:
         if loop and loop.repeats >= self._limit:
             steps = "step" if loop.steps == 1 else f"{loop.steps} steps"
             self.reason = (
-                f"the run is in a loop: the same {steps} came {loop.repeats + 1} times with the "
+                f"{LOOPING}: the same {steps} came {loop.repeats + 1} times with the "
                 f"same result, and --max-repeats is {self._limit}"
             )
