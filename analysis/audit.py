@@ -119,13 +119,11 @@ def audit_runs(
 ) -> Audit:
     """Finds the wasted rounds of the runs, and prices them.
 
-    `mapper` applies a function to each run, by default on every core. Raises InputError if no run
-    holds a reply.
+    `mapper` applies a function to each run, by default on every core. Raises InputError if the
+    traces hold something, but no reply that can be read.
     """
     audits = list(mapper(audit_run, runs))
-    if not runs:
-        raise InputError("there is no run to audit; try: reheard record -- YOUR-TOOL")
-    if not any(one.rounds for one in audits):
+    if not any(one.rounds for one in audits) and any(run.trace.stat().st_size for run in runs):
         which = f"run {runs[0].id} holds no" if len(runs) == 1 else "none of these runs holds a"
         raise InputError(
             f"{which} reply that can be read, so there is nothing to audit; "

@@ -51,6 +51,9 @@ def _print_causes(audit: Audit, format: str) -> None:
     runs = len(audit.bill.runs) - len(audit.unread)
     looked_at = f"{counted(audit.rounds, 'round')} of {counted(runs, 'run')}"
     wasted = audit.wasted
+    if not audit.rounds:
+        notices.echo("There is no call to audit; record some with: reheard record -- YOUR-TOOL")
+        return
     if not wasted.calls:
         notices.echo(f"Nothing found in {looked_at}.")
         return
