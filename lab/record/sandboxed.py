@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -60,7 +61,7 @@ def run_sandboxed(
 
         return run_tool(
             call.command,
-            {**call.variables, RUN_VARIABLE: recording.id},
+            {RUN_VARIABLE: recording.id, **call.variables},
             call.folder,
             timeout=workspace.sandbox.setup.timeout,
             output=output,
@@ -73,10 +74,14 @@ def run_sandboxed(
         (workspace.scratch / "tmp" / _READY).touch()
 
     if isinstance(isolation, Container):
-        counters = None
+        counters, call = None, isolation.invocation_inside(layout, command)
+        # `run_tool` ends each process that has its mark, and must leave the container's to us.
+        call = replace(call, variables={**call.variables, RUN_VARIABLE: layout.name})
         with running_with_tunnel(isolation, layout, recording.proxy.router.port):
             on_container(lambda: counters or isolation.counters(layout))
-            exit = run(isolation.invocation_inside(layout, command))
+            exit = run(call)
+            if isolation.terminate_inside(layout) and not exit.timed_out:
+                exit = Exit(128 + signal.SIGTERM)
             counters = isolation.counters(layout)
         if resource := isolation.resource_counted(counters):
             log.warning("the tool met a limit: %s", layout.limits.exceeded(resource))

@@ -17,6 +17,12 @@ from reheard.sandbox.isolation.engine import Engine, last_line
 from reheard.sandbox.isolation.limits import Limits, Usage
 
 _KILLED = 137
+_PID_FILE = "/dev/shm/.reheard-pid"
+_START = f'echo $$ >{_PID_FILE}; exec "$@"'
+_TERMINATE = (
+    f"read -r pid <{_PID_FILE} && kill $pid && echo running && "
+    "for tick in 1 2 3 4 5 6 7 8; do kill -0 $pid || break; sleep 0.25; done"
+)
 _CANNOT_FORK = re.compile(r"(?i)can(?:no|')t fork|fork: ")
 
 
@@ -47,14 +53,21 @@ class Container(Isolation):
 
     def invocation_inside(self, layout: Layout, command: Sequence[str]) -> Invocation:
         """Returns the host command that runs `command` in a container that is already running."""
-        # The shell reports a missing program as 127, and in plain words.
-        words = ["exec", "--interactive", layout.name, "/bin/sh", "-c", 'exec "$@"', "sh", *command]
+        words = ["exec", "--interactive", layout.name, "/bin/sh", "-c", _START, "sh", *command]
         return Invocation([self._engine.program, *words], os.environ, Path("/"))
+
+    def terminate_inside(self, layout: Layout) -> bool:
+        """Sends SIGTERM to the command of `invocation_inside`, and gives it two seconds to end.
+
+        Returns whether it was still running. The engine's client passes on no signal, and Podman's
+        exits with 0 when it gets one.
+        """
+        return "running" in self._output_of(layout, _TERMINATE)
 
     def counters(self, layout: Layout) -> str:
         """Returns a running container's /proc/net/snmp and snmp6, and its `limit_counters`."""
         script = f"command -p cat /proc/net/snmp /proc/net/snmp6; {self.limit_counters}"
-        return self._engine.ask("exec", layout.name, "/bin/sh", "-c", script).stdout
+        return self._output_of(layout, script)
 
     def has_program(self, name: str) -> bool:
         words = ["run", *self._confinement(), "--network=none", "--entrypoint=/bin/sh", "--"]
@@ -85,6 +98,9 @@ class Container(Isolation):
         if self._engine.is_podman:
             words.append("--time=0")  # Docker does not wait in any case
         self._engine.ask(*words, layout.name)
+
+    def _output_of(self, layout: Layout, script: str) -> str:
+        return self._engine.ask("exec", layout.name, "/bin/sh", "-c", script).stdout
 
     def _confinement(self) -> Iterator[str]:
         yield from ("--rm", "--log-driver=none", "--cap-drop=ALL")
