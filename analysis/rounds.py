@@ -22,7 +22,7 @@ def analyze(bill: Bill) -> list[dict[str, object]]:
     calls = list(run.calls())
     rounds = {round.turn.call.seq: round for round in rounds_of(calls)}
     kinds = defaultdict(list)
-    for finding in findings_in(list(rounds.values())):
+    for finding in findings_in(list(rounds.values()), run):
         kinds[finding.seq].append(finding.kind)
     breakdowns = {one.call.seq: one for one in break_down(calls)}
     times = "first_token_ms", "duration_ms"
