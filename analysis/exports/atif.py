@@ -31,7 +31,8 @@ def _trajectory(run: Run, turns: Sequence[Turn[Call]], costs: Mapping[int, float
             prompt = Prompt(messages=call.messages)
             with suppress(TraceError):  # the lines before it are damaged
                 prompt = run.prompt(call)
-            steps += [{"source": "system", "message": prompt.system}] * bool(prompt.system)
+            if prompt.system:
+                steps.append({"source": "system", "message": prompt.system})
             steps += map(_said, prompt.messages)
         elif call.follows != "retry":
             _add_feedback(steps, call.latest_messages())

@@ -14,7 +14,7 @@ from reheard.traces.store.run import Run
 
 
 def pieces(run: Run, costs: Mapping[int, float | None]) -> Iterator[bytes]:
-    """An entry at a time, since each request repeats the whole conversation."""
+    """Yields an entry at a time, since each request repeats the whole conversation."""
     if costs and not any(call.request for call in run.calls()):
         raise InputError(f"run {run.id} was imported without its HTTP traffic; try --to atif")
     creator = {"name": "reheard", "version": version("reheard")}
