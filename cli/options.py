@@ -67,6 +67,14 @@ def _task(ctx: click.Context, param: click.Parameter, path: Path | None) -> "Tas
     return load_task(path)
 
 
+def _tasks(ctx: click.Context, param: click.Parameter, path: Path | None) -> "dict[str, Task]":
+    if path is None:
+        return {}
+    from reheard.sandbox.tasks.task import load_tasks
+
+    return load_tasks(path)
+
+
 def _prices(ctx: click.Context, param: click.Parameter, path: Path | None) -> "list[OwnPrice]":
     if path is None:
         return []
@@ -105,6 +113,14 @@ task = click.option(
     callback=_task,
     metavar="DIR",
     help="A folder with a task.toml: a workspace and its grader.",
+)
+tasks = click.option(
+    "--task",
+    "tasks",
+    type=click.Path(path_type=Path),
+    callback=_tasks,
+    metavar="DIR",
+    help="A task, or a folder of them. A run takes the one that has its task's name.",
 )
 grade = click.option("--grade", metavar="COMMAND", help="Exit code 0 is a PASS.")
 

@@ -14,7 +14,8 @@ from reheard.common.text import one_line
 from reheard.replay.actions import Action, language_family
 from reheard.replay.dialects import hint_for
 from reheard.replay.parsers.base import Parser
-from reheard.replay.rescore.commands import ACTION_SECONDS, as_code
+from reheard.replay.rescore.commands import ACTION_SECONDS
+from reheard.replay.rescore.tool_calls import as_code
 from reheard.replay.turns import Turn
 from reheard.sandbox.isolation.process import run_limited
 from reheard.traces.schema.call import FORMAT_VERSION, CallReply

@@ -54,7 +54,7 @@ class GuardDifference:
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class ParsedTurn:
     """A round of the main thread, as both parsers read it."""
 
     turn: Turn[CallReply]
@@ -71,8 +71,8 @@ class Replayed:
     guard_differences: list[GuardDifference] = field(default_factory=list)
     stalled_on: Turn[CallReply] | None = None
     """The reply that ended the run, if it was a stall."""
-    steps: list[Step] = field(default_factory=list)
-    """Kept only when asked for."""
+    turns: list[ParsedTurn] = field(default_factory=list)
+    """Those of the main thread, kept only when asked for."""
     outcome: Outcome | None = None
 
 
@@ -84,15 +84,15 @@ class Comparison:
     """The new one, then the old."""
 
     def replaying(
-        self, runs: Sequence[Run], *, keep_steps: bool = False
+        self, runs: Sequence[Run], *, keep_turns: bool = False
     ) -> AbstractContextManager[Iterator[Replayed]]:
         """Each run's replay, in order. A user's parser is one process, and takes them in turn."""
-        replay = partial(self.replay, keep_steps=keep_steps)
+        replay = partial(self.replay, keep_turns=keep_turns)
         parsers = self.parser, self.baseline, *(self.guards or ())
         is_ours = all(isinstance(parser, Builtin | Nothing) for parser in parsers)
         return parallel_map(replay, runs) if is_ours else nullcontext(map(replay, runs))
 
-    def replay(self, run: Run, *, keep_steps: bool = False) -> Replayed:
+    def replay(self, run: Run, *, keep_turns: bool = False) -> Replayed:
         turns = turns_of(run.read(CallReply))
         main = main_thread(turns)
         last = main[-1] if main else None
@@ -101,9 +101,9 @@ class Comparison:
             before, after = self.baseline.parse(turn), self.parser.parse(turn)
             if difference := compare(turn, before, after):
                 replayed.differences.append(difference)
-            if keep_steps and turn.call.thread == main[0].call.thread:
+            if keep_turns and turn.call.thread == main[0].call.thread:
                 change = difference.change if difference else None
-                replayed.steps.append(Step(turn, before, after, change))
+                replayed.turns.append(ParsedTurn(turn, before, after, change))
             if after.actions or turn.reply.tool_calls or turn.call.cut_off:
                 continue
             stalls = turn is last and not turn.reply.refusal and is_stall(turn.reply.text)

@@ -52,9 +52,17 @@ def turns_of[View: CallReply](calls: Iterable[View]) -> list[Turn[View]]:
 
 
 def main_thread[View: CallReply](turns: Sequence[Turn[View]]) -> list[Turn[View]]:
-    """The first conversation that went past one round, or else the one that was shown the most."""
+    """Returns the first conversation that went past one round and acted, as a planner does not.
+
+    Failing that, it is the first that went past one round, or the one that was shown the most.
+    """
     lengths = Counter(turn.call.thread for turn in turns)
-    thread = next((thread for thread, length in lengths.items() if length > 1), None)
+    longer = [thread for thread, length in lengths.items() if length > 1]
+    thread = next(iter(longer), None)
+    if len(longer) > 1:
+        later_turns = (turn for turn in turns if lengths[turn.call.thread] > 1)
+        acting = (it.call.thread for it in later_turns if it.reply.tool_calls or it.read().actions)
+        thread = next(acting, thread)
     if thread is None and turns:
         largest = max(
             turns, key=lambda t: (len(t.tools), t.call.usage.prompt if t.call.usage else 0)

@@ -20,6 +20,13 @@ class SandboxOptions:
     mounts: Sequence[Path] = ()
     limits: Limits = field(default_factory=Limits)
 
+    def words(self) -> list[str]:
+        """Returns the kind, image and mounts as a command's options."""
+        words = [] if self.kind == "auto" else ["--sandbox", self.kind]
+        if self.image:
+            words += ["--image", self.image]
+        return words + [word for mount in self.mounts for word in ("--mount", str(mount))]
+
     def open(
         self,
         setup: RunSetup,

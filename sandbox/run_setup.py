@@ -8,7 +8,7 @@ import hashlib
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from reheard.common.errors import SandboxError
 from reheard.common.files import write_atomic
@@ -38,7 +38,7 @@ class RunSetup(Struct, frozen=True, kw_only=True):
     origin: str | None = None
     """The folder on this machine that holds the ignored files which were too large to keep."""
     grader: Grader | None = None
-    setup: str | None = None
+    setup_command: str | None = field(default=None, name="setup")
     image: str | None = None
     secret_paths: tuple[str, ...] = ()
     """Hidden, whatever is mounted."""
@@ -56,10 +56,6 @@ class RunSetup(Struct, frozen=True, kw_only=True):
     """The run itself was in the sandbox, so it had no network and no other files either."""
     is_foreign: bool = False
     """It came from someone else, so none of its variables or commands decides what is mounted."""
-
-    @property
-    def setup_command(self) -> str | None:
-        return self.setup
 
     def save(self, run_id: str) -> None:
         write_atomic(private_folder(_FOLDER) / _file_name(run_id), encode(self))

@@ -25,6 +25,7 @@ class Result(Struct, frozen=True):
     finished: Finished
     doubt: str | None = None
     """Why the tool might have got another result."""
+    is_submit: bool = False
 
 
 class Command(Protocol):
@@ -55,14 +56,13 @@ class Executor:
         self._workspace, self._cache, self._variables = workspace, cache, variables
         self._shell: Shell | None = None
         self._steps: dict[str, _Step] = {}
-        self._start = self._position({})
-        self._at = self._start.key
+        self._at = self._position({}).key
         self.seconds = 0.0
         """Spent in actions."""
 
-    def session(self) -> "Session":
-        """Returns a session at the start of the run."""
-        return Session(self, self._start)
+    def session(self, checkpoint: Checkpoint | None = None) -> "Session":
+        """Returns a session at the start of the run, or with the files of a saved checkpoint."""
+        return Session(self, self._position(checkpoint or {}))
 
     def close(self) -> None:
         if self._shell:

@@ -64,7 +64,6 @@ class Sandbox:
             raise SandboxError("the run has no snapshot of its workspace; give one with --task")
         self.setup, self.start, self.root = setup, setup.start, Path(setup.root)
         self.store = GitStore()
-        self.objects, self.scene = self.store, setup
         self.isolation = choose(kind, setup.image)
         self.limits = limits or Limits()
         self.details = self.start.read_details(self.store)
@@ -198,7 +197,7 @@ class Workspace:
     def __init__(self, sandbox: Sandbox, scratch: Path, start: Start, state: Checkpoint) -> None:
         self.sandbox, self.scratch, self.folder = sandbox, scratch, scratch / "work"
         self.tracker = Tracker(scratch, start, state)
-        self._start, self.stage = start, sandbox
+        self._start = start
 
     def shell(
         self, variables: Mapping[str, str] = {}, *, network: bool = False, strict_root: bool = False

@@ -7,6 +7,7 @@ import pytest
 import trustme
 from hypothesis import HealthCheck, settings
 from provider import Provider
+from support import PROJECT
 
 from reheard.proxy.mitm.certificates import Trust
 
@@ -45,6 +46,7 @@ def home(tmp_path_factory, tmp_path, monkeypatch, authority_folder):
         if name.upper().endswith(("_PROXY", "_API_KEY", "_BASE_URL", "_API_BASE", "_TOKEN")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("REHEARD_HOME", str(folder))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(PROJECT / ".tools/cache"))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     monkeypatch.chdir(tmp_path)
     return folder

@@ -1,8 +1,9 @@
 """`replay`."""
 
+import shlex
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Literal
 
 import click
 
@@ -10,7 +11,23 @@ from reheard.cli import options
 from reheard.cli.sandbox_options import with_sandbox
 from reheard.cli.views import notices
 
+if TYPE_CHECKING:
+    from reheard.sandbox.options import SandboxOptions
+    from reheard.sandbox.tasks.task import Task
+
 _GATES = ("lost", "changed", "recovered", "missed")
+
+
+def _runners(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    runners = options.pairs(ctx, param, values)
+    for language, line in runners.items():
+        try:
+            words = shlex.split(line)
+        except ValueError as error:
+            raise click.BadParameter(f"cannot read the command for {language}: {error}") from error
+        if not words:
+            raise click.BadParameter(f"give {language} a command, as in ruby=ruby")
+    return runners
 
 
 def _gates(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> list[str]:
@@ -59,19 +76,38 @@ def _gates(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) 
     help="For one reply.",
 )
 @click.option("--execute", is_flag=True, help="Run each parser's actions in a sandbox, and grade.")
-@options.task
+@options.tasks
 @options.grade
 @with_sandbox
 @click.option(
     "--runner",
     "runners",
     multiple=True,
-    callback=options.pairs,
+    callback=_runners,
     metavar="LANG=COMMAND",
     help="The interpreter for a language. It gets the code on stdin, or in {file}.",
 )
 @click.option(
-    "--action-timeout", default="60s", show_default=True, callback=options.duration, metavar="TIME"
+    "--action-timeout",
+    callback=options.duration,
+    metavar="TIME",
+    help="For one action.  [default: the tool's own, or else 60s]",
+)
+@click.option(
+    "--state",
+    type=click.Choice(["auto", "fresh", "kept"], case_sensitive=False),
+    default="auto",
+    help="Whether the folder, variables and Python names last between actions.  [default: auto]",
+)
+@click.option(
+    "--shell",
+    type=click.Choice(["auto", "bash", "sh"], case_sensitive=False),
+    default="auto",
+    help="The one in which the tool runs shell code.  [default: auto]",
+)
+@click.option("--each-round", is_flag=True, help="Also grade after every round.")
+@click.option(
+    "--no-cache", is_flag=True, help="Reuse nothing that an earlier replay ran or graded."
 )
 @click.option(
     "--jobs",
@@ -94,11 +130,17 @@ def replay(
     parser_timeout: float,
     execute: bool,
     runners: dict[str, str],
-    action_timeout: float,
+    tasks: "dict[str, Task]",
+    grade: str | None,
+    sandbox: "SandboxOptions",
+    action_timeout: float | None,
+    state: Literal["auto", "fresh", "kept"],
+    shell: str,
+    each_round: bool,
+    no_cache: bool,
     jobs: int | None,
     cluster: str | None,
     format: str,
-    **staging: Any,
 ) -> None:
     """Show what a change of parser does to past runs. No model is called.
 
@@ -113,48 +155,53 @@ def replay(
     \b
       reheard replay last
       reheard replay runs/ --parser agent.py:parse --fail-on lost,changed
-      reheard replay last --execute
+      reheard replay last --execute --each-round
     """
+    from reheard.lab import replay as lab
     from reheard.replay.cases import write_cases
-    from reheard.replay.diff import Comparison
-    from reheard.replay.parsers.specs import Loader
     from reheard.traces.store.find import find_runs
 
-    if not execute and (staging["task"] or staging["grade"] or runners or cluster):
-        raise click.UsageError("--task, --grade, --runner and --cluster need --execute")
+    if not execute and (tasks or grade or runners or cluster or each_round or state != "auto"):
+        raise click.UsageError(
+            "--task, --grade, --runner, --state, --each-round and --cluster need --execute"
+        )
     runs = find_runs(*names)
     with ExitStack() as stack:
-        parsers = stack.enter_context(Loader(python, parser_timeout).open_pair(parser, baseline))
-        guards = None
-        if guard or guard_baseline:
-            loader = Loader(python, parser_timeout, "guard")
-            guards = stack.enter_context(loader.open_pair(guard or "builtin", guard_baseline))
-        comparison = Comparison(*parsers, guards)
-        with comparison.replaying(runs, keep_steps=execute) as replaying:
-            from reheard.cli.views import cost as cost_views
-            from reheard.cli.views import (
-                replay as replay_view,  # slow to load, so while workers work
+        rescorer = workers = None
+        if execute:
+            from reheard.common.parallel import cores
+            from reheard.replay.rescore.execute import Rescorer
+            from reheard.replay.rescore.setups import SetupOverrides
+
+            rescorer = Rescorer(
+                overrides=SetupOverrides(tasks=tasks, grade=grade),
+                sandbox=sandbox,
+                state=None if state == "auto" else state,
+                shell=None if shell == "auto" else shell,
+                action_seconds=action_timeout,
+                runners=runners,
+                each_round=each_round,
+                use_cache=not no_cache,
             )
-
-            bill = cost_views.bill_of(runs)
-            results = list(notices.progress(replaying, "Replaying", len(runs)))
-        comparison.check()
-    if execute:
-        from reheard.common.parallel import cores
-        from reheard.replay.rescore.commands import Executor
-        from reheard.replay.rescore.execute import Rescorer, SetupOverrides
-
-        rescorer = Rescorer(
-            staging=SetupOverrides(**staging),
-            executor=Executor(runners),
-            action_seconds=action_timeout,
+            workers = stack.enter_context(options.workers(cluster, jobs, min(cores(), len(runs))))
+        replayed = lab.replay(
+            runs,
+            parser,
+            baseline,
+            guard=guard,
+            guard_baseline=guard_baseline,
+            python=python,
+            parser_seconds=parser_timeout,
+            rescorer=rescorer,
+            workers=workers,
+            progress=notices.progress,
         )
-        with options.workers(cluster, jobs, usual=min(cores(), len(runs))) as workers:
-            list(notices.progress(rescorer.rescore(results, workers), "Executing", len(runs)))
+    from reheard.cli.views.replay import ReplayView
+
     if emit_cases:
-        write_cases(results, emit_cases)
-    view = replay_view.ReplayView(comparison, results, bill)
-    view.print(format, show_all=show_all)
-    if failed := [f"{view.totals[gate]:,} {gate}" for gate in fail_on if view.totals[gate]]:
+        write_cases(replayed.results, emit_cases)
+    ReplayView(replayed).print(format, show_all=show_all)
+    counts = {gate: getattr(replayed.totals, gate) for gate in fail_on}
+    if failed := [f"{count:,} {gate}" for gate, count in counts.items() if count]:
         notices.notice(f"failing, as asked, on {' and '.join(failed)}")
         raise click.exceptions.Exit(1)

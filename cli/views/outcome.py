@@ -1,51 +1,118 @@
-"""How a change of grade looks."""
+"""Prints a change of grade, with its evidence."""
 
-import shlex
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
-from reheard.common.text import one_line
-from reheard.traces.schema.outcome import Outcome
+from reheard.cli.views.grade import grade_lines
+from reheard.common.text import counted, one_line, printable
+from reheard.traces.schema.outcome import ActionResult, Outcome
 from reheard.traces.store.run import Run
 
 _MEANINGS = {
-    "exact": "it held before any stale reply was used",
+    "exact": "the grade rests on no stale reply",
     "open-loop": "later replies were written for other output",
 }
-
-
-def totals(outcomes: Sequence[Outcome]) -> dict[str, int]:
-    """An inconclusive run keeps its old grade: it is never counted as a flip."""
-    return {
-        "passed_before": sum(one.before == "pass" for one in outcomes),
-        "passed_after": sum(
-            (one.after if one.is_flip else one.before) == "pass" for one in outcomes
-        ),
-        "inconclusive": sum(one.evidence == "inconclusive" for one in outcomes),
-    }
-
-
-def grid_line(outcomes: Sequence[Outcome]) -> str:
-    counts, runs = totals(outcomes), len(outcomes)
-    line = f"PASS {counts['passed_before']}/{runs} -> {counts['passed_after']}/{runs}"
-    return line + f", {counts['inconclusive']} inconclusive" * bool(counts["inconclusive"])
+_ACTIONS_SHOWN, _OUTPUT_LINES, _DIFF_LINES, _WIDTH = 6, 4, 24, 160
 
 
 def explained(run: Run, outcome: Outcome) -> Iterator[str]:
+    """Yields the claim, and what else is known, a line each."""
     before, after = ((result or "?").upper() for result in (outcome.before, outcome.after))
     why = outcome.reason or _MEANINGS.get(outcome.evidence)
     yield f"{before} -> {after}, {outcome.evidence}" + (f": {one_line(why)}" if why else "")
-    if outcome.passing_rounds:
-        rounds = ", ".join(map(str, outcome.passing_rounds))
-        several = "s of rounds" if outcome.passing_rounds[1:] else " of round"
-        yield f"the action{several} {rounds} would have passed, and never ran"
-    if outcome.evidence == "inconclusive":
-        folder = one_line(shlex.quote(str(run.folder)))
-        yield f"to settle it: reheard rerun {folder} --live-from auto"
+    if passing := outcome.passing_rounds:
+        actions = "actions of rounds" if passing[1:] else "action of round"
+        yield f"the {actions} {_spans(passing)} would have passed, and never ran"
+    if facts := list(_facts(outcome)):
+        yield "; ".join(facts)
+    yield from _held_and_lost(outcome)
+    if outcome.advice:
+        yield f"to settle it: {printable(outcome.advice)}"
 
 
-def lines(outcomes: Sequence[tuple[Run, Outcome]]) -> Iterator[str]:
-    """Flips first, and of those the regressions. Among many runs, the unchanged go unsaid."""
+def evidence(outcome: Outcome, *, in_full: bool = False) -> Iterator[str]:
+    """Yields the differing actions with their output, the grader's findings and the new diff."""
+    shown = outcome.actions if in_full else outcome.actions[:_ACTIONS_SHOWN]
+    for action in shown:
+        yield from _action(action, None if in_full else _OUTPUT_LINES)
+    if left_out := len(outcome.actions) - len(shown):
+        yield f"and {counted(left_out, 'more action')} (--all shows each)"
+    if outcome.grade:
+        yield f"grader: {one_line(str(outcome.grade))}"
+        yield from (f"  {line}" for line in grade_lines(outcome.grade, 60 if in_full else 6))
+    if outcome.diff:
+        yield "new diff:"
+        lines = [
+            it for it in outcome.diff.splitlines() if not it.startswith(("index ", "diff --git"))
+        ]
+        yield from _quoted(lines, None if in_full else _DIFF_LINES, keep_end=False)
+
+
+def lines(outcomes: Sequence[tuple[Run, Outcome]], show_all: bool | None) -> Iterator[str]:
+    """Yields each run's outcome, flips first.
+
+    Among many runs, those that are unchanged go unsaid and only flips get their evidence.
+    """
+    is_alone = len(outcomes) == 1
     for run, outcome in sorted(outcomes, key=lambda one: (not one[1].is_flip, one[1].after or "")):
-        if outcome.evidence != "unchanged" or outcome.passing_rounds or len(outcomes) == 1:
+        has_news = outcome.passing_rounds or any(_held_and_lost(outcome))
+        if (
+            outcome.evidence != "unchanged"
+            or has_news
+            or is_alone
+            or (show_all and outcome.actions)
+        ):
             yield f"\n{one_line(run.id)}"
             yield from (f"  {line}" for line in explained(run, outcome))
+            if show_all or (show_all is None and (is_alone or outcome.is_flip)):
+                yield from (f"  {line}" for line in evidence(outcome, in_full=bool(show_all)))
+
+
+def _facts(outcome: Outcome) -> Iterator[str]:
+    if outcome.after is None and outcome.replayed:
+        yield f"the walk ends in {outcome.replayed.upper()}"
+    if (fidelity := outcome.fidelity) and fidelity.rounds:
+        outputs = counted(fidelity.rounds, "output")
+        yield f"the control reproduces {fidelity.reproduced} of {outputs}"
+    if outcome.diverged_at:
+        yield f"the new output diverges at round {outcome.diverged_at}"
+    if outcome.state == "kept":
+        yield "state is kept"
+
+
+def _held_and_lost(outcome: Outcome) -> Iterator[str]:
+    recorded = [one.round for one in outcome.each_round if one.before == "pass"]
+    walked = [one.round for one in outcome.each_round if one.after == "pass"]
+    sides = [("the run", recorded, outcome.before)]
+    if (walked, outcome.replayed) != (recorded, outcome.before):
+        sides.append(("the new walk", walked, outcome.replayed))
+    for who, rounds, final in sides:
+        if rounds:
+            where = f"{'rounds' if rounds[1:] else 'round'} {_spans(rounds)}"
+            lost = ", and then lost it" if final == "fail" else ""
+            yield f"{who} held a passing workspace at {where}{lost}"
+    if outcome.each_round and not (recorded or walked):
+        yield "no round leaves a passing workspace"
+
+
+def _spans(rounds: Sequence[int]) -> str:
+    """Writes 3, 4, 5, 9 as `3 to 5, 9`."""
+    groups = groupby(enumerate(rounds), key=lambda one: one[1] - one[0])
+    spans = ([number for _, number in group] for _, group in groups)
+    return ", ".join(f"{it[0]} to {it[-1]}" if it[2:] else ", ".join(map(str, it)) for it in spans)
+
+
+def _action(action: ActionResult, most_lines: int | None) -> Iterator[str]:
+    ending = "not run" if action.exit_code is None else f"exit code {action.exit_code}"
+    yield f"round {action.round}, {ending}: {one_line(action.action, 48)}"
+    if action.doubt:
+        yield f"  in doubt: {one_line(action.doubt)}"
+    yield from _quoted(action.output.rstrip().splitlines(), most_lines, keep_end=True)
+
+
+def _quoted(lines: Sequence[str], most: int | None, *, keep_end: bool) -> Iterator[str]:
+    shown = list(lines)
+    if most is not None and len(lines) > most:
+        gap = f"[{counted(len(lines) - most, 'more line')}]"
+        shown = [gap, *lines[-most:]] if keep_end else [*lines[:most], gap]
+    return (f"  | {printable(line[:_WIDTH])}".rstrip() for line in shown)

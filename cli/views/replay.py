@@ -1,19 +1,20 @@
-"""How a replay looks."""
+"""Prints a replay."""
 
 import textwrap
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
 from typing import Any
 
-from reheard.analysis.bill import Bill
 from reheard.analysis.frames import TOKENS
 from reheard.cli.views import notices, tables
 from reheard.cli.views import outcome as outcome_view
 from reheard.cli.views.cost import spent
 from reheard.cli.views.tables import Column, print_json, print_rows, styled
 from reheard.common.text import counted, dollars, markdown_inline, one_line, printable
+from reheard.lab.replay import GradeTotals, Replay
 from reheard.replay.actions import Code
-from reheard.replay.diff import CHANGES, Comparison, Difference, Replayed
+from reheard.replay.diff import CHANGES, Difference, Replayed
 from reheard.replay.parsers.base import Parsed
 from reheard.replay.turns import Turn
 from reheard.traces.schema.call import CallReply
@@ -25,79 +26,58 @@ _ROW_FIELDS = ["run", "thread", "round", "change", "cause"]
 
 
 class ReplayView:
-    def __init__(self, comparison: Comparison, results: Sequence[Replayed], bill: Bill) -> None:
-        self._comparison, self._results, self._bill = comparison, results, bill
-        self._differences = [(i, d) for i, one in enumerate(results) for d in one.differences]
-        self._spent = self._bill.total()
-        self._wasted = self._bill.of(
-            (index, d.turn.call.seq) for index, d in self._differences if d.change == "recovered"
-        )
-        changes = Counter[str](difference.change for _, difference in self._differences)
-        changes.update(d.change for replayed in results for d in replayed.guard_differences)
-        self.totals: dict[str, Any] = {
-            "runs": len(results),
-            "rounds": sum(replayed.rounds for replayed in results),
-            **{change: changes[change] for change in ("recovered", "lost", "changed")},
-            "stalled_runs": sum(replayed.stalled_on is not None for replayed in results),
-            **{change: changes[change] for change in ("caught", "missed")},
-            "parser_faults": comparison.parser.faults,
-            "baseline_faults": comparison.baseline.faults,
-            "cost_usd": self._spent.cost_usd,
-            "unpriced_calls": self._spent.unpriced_calls,
-            "wasted_cost_usd": self._wasted.cost_usd if self._wasted.calls else 0.0,
-            "wasted_tokens": {
-                name: getattr(self._wasted, name) if self._wasted.calls else 0 for name in TOKENS
-            },
-        }
-        self._outcomes = [(one.run, one.outcome) for one in results if one.outcome]
-        if self._outcomes:
-            self.totals |= outcome_view.totals([outcome for _, outcome in self._outcomes])
+    def __init__(self, replay: Replay) -> None:
+        self._replay, self._results, self._bill = replay, replay.results, replay.bill
+        self._differences = [(i, d) for i, one in enumerate(self._results) for d in one.differences]
+        self._outcomes = [(one.run, one.outcome) for one in self._results if one.outcome]
 
     def print(self, format: str, *, show_all: bool | None = None) -> None:
+        replay = self._replay
         if format == "json":
-            specs = {
-                "parser": self._comparison.parser.spec,
-                "baseline": self._comparison.baseline.spec,
-            }
-            print_json(
-                {**specs, "totals": self.totals, "runs": list(map(_as_object, self._results))}
-            )
+            runs = list(map(_as_object, self._results))
+            specs = {"parser": replay.parser, "baseline": replay.baseline}
+            print_json({**specs, "totals": self._totals(), "runs": runs})
         elif format == "table":
-            if show_all is None:
-                show_all = len(self._differences) <= _SHOWN_IN_FULL
-            notices.echo(
-                "\n".join(
-                    [
-                        *self._headline(),
-                        *self._groups(show_all),
-                        *self._stalls(),
-                        *outcome_view.lines(self._outcomes),
-                    ]
-                )
-            )
+            in_full = len(self._differences) <= _SHOWN_IN_FULL if show_all is None else show_all
+            lines = [*self._headline(), *self._groups(in_full), *self._stalls()]
+            notices.echo("\n".join([*lines, *outcome_view.lines(self._outcomes, show_all)]))
         else:
             if format == "markdown":
                 notices.echo("".join(f"- {markdown_inline(line)}\n" for line in self._headline()))
             rows = [{"run": self._results[i].run.id, **d.as_row()} for i, d in self._differences]
             print_rows(rows, list(map(Column, _ROW_FIELDS)), format)
 
+    def _totals(self) -> dict[str, Any]:
+        replay, spend, wasted = self._replay, self._bill.total(), self._replay.wasted
+        return {
+            **asdict(replay.totals),
+            "cost_usd": spend.cost_usd,
+            "unpriced_calls": spend.unpriced_calls,
+            "wasted_cost_usd": wasted.cost_usd if wasted.calls else 0.0,
+            "wasted_tokens": {
+                name: getattr(wasted, name) if wasted.calls else 0 for name in TOKENS
+            },
+            **(asdict(replay.grades) if replay.grades else {}),
+        }
+
     def _headline(self) -> Iterator[str]:
-        totals, comparison = self.totals, self._comparison
-        yield printable(f"{comparison.parser.spec} against {comparison.baseline.spec}")
-        changes = ", ".join(f"{totals[c]:,} {c}" for c in ("recovered", "lost", "changed"))
-        yield f"{counted(totals['runs'], 'run')}, {counted(totals['rounds'], 'round')}: {changes}"
-        if self._wasted.calls:
-            line = f"Spent on wasted rounds: {spent(self._wasted)}"
-            whole = self._spent.cost_usd
-            if whole and self._wasted.cost_usd is not None:
-                line += f" ({self._wasted.cost_usd / whole:.0%} of {dollars(whole)})"
+        replay, totals, wasted = self._replay, self._replay.totals, self._replay.wasted
+        yield printable(f"{replay.parser} against {replay.baseline}")
+        changes = (
+            f"{totals.recovered:,} recovered, {totals.lost:,} lost, {totals.changed:,} changed"
+        )
+        yield f"{counted(totals.runs, 'run')}, {counted(totals.rounds, 'round')}: {changes}"
+        if wasted.calls:
+            line = f"Spent on wasted rounds: {spent(wasted)}"
+            whole = self._bill.total().cost_usd
+            if whole and wasted.cost_usd is not None:
+                line += f" ({wasted.cost_usd / whole:.0%} of {dollars(whole)})"
             yield line
-        if self._outcomes:
-            yield outcome_view.grid_line([outcome for _, outcome in self._outcomes])
-        if comparison.guards:
-            new, old = (printable(guard.spec) for guard in comparison.guards)
-            verdicts = f"{totals['caught']:,} caught, {totals['missed']:,} missed"
-            yield f"Guard {new} against {old}: {verdicts}"
+        if replay.grades:
+            yield _grade_line(replay.grades)
+        if replay.guards:
+            new, old = map(printable, replay.guards)
+            yield f"Guard {new} against {old}: {totals.caught:,} caught, {totals.missed:,} missed"
 
     def _groups(self, show_all: bool) -> Iterator[str]:
         groups = defaultdict(list)
@@ -146,6 +126,18 @@ class ReplayView:
                 yield from _labelled("reply", turn.reply.text.strip().split("\n")[-1:])
 
 
+def _grade_line(grades: GradeTotals) -> str:
+    """Counts the settled runs alone, so that both sides have the same ones."""
+    before = grades.passed_before - grades.inconclusive_passed_before
+    parts = []
+    if grades.settled:
+        parts.append(f"PASS {before}/{grades.settled} -> {grades.passed_after}/{grades.settled}")
+    if grades.inconclusive:
+        parts.append(f"{grades.inconclusive} inconclusive")
+    had_passed = grades.inconclusive_passed_before
+    return ", ".join(parts) + (f" ({had_passed} had passed)" if had_passed else "")
+
+
 def _as_object(replayed: Replayed) -> dict[str, Any]:
     return {
         "run": replayed.run.id,
@@ -165,10 +157,10 @@ def _place(turn: Turn[CallReply]) -> str:
 
 
 def _labelled(label: str, lines: Sequence[str]) -> Iterator[str]:
-    room = max(tables.terminal_width(), 40) - 12
+    width = max(tables.terminal_width(), 40) - 12
     for number, line in enumerate(lines):
-        shown = printable(line[: room + 1]).expandtabs(4)
-        cut = shown if len(shown) <= room else shown[: room - 1] + "…"
+        shown = printable(line[: width + 1]).expandtabs(4)
+        cut = shown if len(shown) <= width else shown[: width - 1] + "…"
         yield f"    {styled(f'{label if number == 0 else "":6}', dim=True)}  {cut}".rstrip()
 
 
@@ -205,4 +197,4 @@ def _actions(parsed: Parsed) -> list[str]:
         label = f"{action.language or 'code'}: " if isinstance(action, Code) else "call: "
         shown += [label + first, *(" " * len(label) + line for line in rest)]
     more = len(parsed.actions) - 4
-    return shown + [f"and {more} more"] * (more > 0)
+    return [*shown, f"and {more} more"] if more > 0 else shown

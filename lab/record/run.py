@@ -4,26 +4,30 @@ import logging
 import os
 import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from msgspec import structs
 
 from reheard.common.errors import InputError, SandboxError
+from reheard.lab.record.daemons import leave_working
 from reheard.lab.record.process import RUN_VARIABLE, run_tool, with_proxy_env
 from reheard.lab.record.sandboxed import keys_for, run_sandboxed
 from reheard.lab.record.session import Recorded, Recording, Settings
 from reheard.lab.record.tool_command import sandboxed_command, tool_name
 from reheard.proxy.bridge.rewrite import BridgeSettings
-from reheard.sandbox.dummies import DUMMY, USUAL_KEYS, with_dummies
-from reheard.sandbox.grading.grade import grade, grade_in_place
+from reheard.sandbox.dummies import DUMMY, with_dummies
+from reheard.sandbox.grading.grade import check_grader, grade
 from reheard.sandbox.grading.grader import Grader
+from reheard.sandbox.grading.in_place import InPlaceGrader
 from reheard.sandbox.options import SandboxOptions
 from reheard.sandbox.prepare import setup_for
 from reheard.sandbox.run_setup import RunSetup
 from reheard.sandbox.snapshots import snapshot
 from reheard.sandbox.snapshots.git_store import GitStore, work_tree_of
 from reheard.sandbox.tasks.task import Task
+from reheard.traces.providers import USUAL_KEYS
 from reheard.traces.store.find import home
 
 log = logging.getLogger(__name__)
@@ -132,6 +136,7 @@ def _setup_here(root: Path | None, recording: Recording) -> RunSetup:
 
 def _in_place(job: Job, recording: Recording, setup: RunSetup) -> None:
     details = recording.details
+    grader = setup.grader and InPlaceGrader(setup, setup.grader, recording.environment)
     with recording.running():
         recording.keep(setup)
         command, variables = with_proxy_env(recording.proxy, job.command, recording.environment)
@@ -140,14 +145,15 @@ def _in_place(job: Job, recording: Recording, setup: RunSetup) -> None:
             command, variables, Path(setup.cwd), timeout=setup.timeout, output=job.output
         )
         details.ended, details.exit_code = exit.ended, exit.code
+        leave_working(recording.proxy, variables)
         if setup.start:
             try:
                 end = snapshot.take_again(GitStore(), setup.start, Path(setup.root))
                 recording.keep(structs.replace(setup, end=end), setup.start.tree)
             except (SandboxError, OSError) as error:
                 log.warning("the final diff was not kept: %s", error, exc_info=True)
-        if job.grade:
-            details.grade = grade_in_place(job.grade, Path(setup.cwd), recording.environment)
+        if grader:
+            details.grade = grader.grade()
 
 
 def _on_a_copy(job: Job, recording: Recording, setup: RunSetup) -> None:
@@ -157,7 +163,11 @@ def _on_a_copy(job: Job, recording: Recording, setup: RunSetup) -> None:
     )
     setup = structs.replace(setup, was_isolated=sandbox.isolation.is_isolated)
     recording.seal(keys_for(setup.variables, recording.environment))
-    with sandbox.fresh() as workspace, recording.running():
+    with ExitStack() as stack:
+        workspace = stack.enter_context(sandbox.fresh())
+        if setup.grader:
+            check_grader(workspace, setup.grader)
+        stack.enter_context(recording.running())
         recording.keep(setup)
         start = workspace.tree()
         exit = run_sandboxed(recording, workspace, tool.words, job.output)

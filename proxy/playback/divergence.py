@@ -1,17 +1,20 @@
 """Where a tool's request differs from the recorded one, volatile fields apart."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from difflib import unified_diff
 from fnmatch import fnmatchcase
 from glob import escape
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Literal
 
+from reheard.common.jsonutil import Object, dumps
 from reheard.traces.redaction.redactor import MARKER
-from reheard.traces.schema.messages import Message, Prompt
+from reheard.traces.schema.messages import Prompt
 from reheard.traces.volatile import mask_volatile
+
+type Aspect = Literal["system prompt", "tools", "settings", "messages"]
 
 _DIFF_LINES = 14
 
@@ -21,20 +24,30 @@ class Divergence:
     thread: int | None
     round: int
     """Of the request that shows it. What a tool did with one reply shows in the next request."""
-    what: Literal["system prompt", "tools", "messages", "course"]
+    what: Aspect | Literal["course"]
     detail: str
     """A short diff, or a sentence."""
 
 
+@dataclass(frozen=True, slots=True)
+class Request:
+    prompt: Prompt
+    settings: Object | None
+    """None: it comes from a log, which holds no settings and may lack parts of the prompt."""
+
+
 def differences(
-    then: Prompt, now: Prompt, thread: int | None, round: int, plain: Callable[[str], str]
+    then: Request, now: Request, thread: int | None, round: int, plain: Callable[[str], str]
 ) -> list[Divergence]:
-    """`plain` makes the live text comparable with the stored one."""
-    sides: dict[Literal["system prompt", "tools", "messages"], tuple[str, str]] = {
-        "system prompt": (then.system, now.system),
-        "tools": (_tools(then), _tools(now)),
-        "messages": (_latest(then.messages), _latest(now.messages)),
+    """Compares two requests. `plain` makes the live text comparable with the stored one."""
+    sides: dict[Aspect, tuple[str, str]] = {
+        "system prompt": (then.prompt.system, now.prompt.system),
+        "tools": (_tools(then.prompt), _tools(now.prompt)),
+        "settings": (_settings(then), _settings(now)),
+        "messages": (report_in(then.prompt), report_in(now.prompt)),
     }
+    if then.settings is None:
+        sides = {what: texts for what, texts in sides.items() if texts[0] or what == "messages"}
     found = []
     for what, (old, new) in sides.items():
         if old == new:
@@ -42,7 +55,7 @@ def differences(
         old = mask_volatile(old)
         new = _redacted_like(old, mask_volatile(plain(new)))
         # Tools list their skills and the like in whatever order they happened to load.
-        is_reordered = what != "messages" and _words(old) == _words(new)
+        is_reordered = what in ("system prompt", "tools") and _words(old) == _words(new)
         if not is_reordered and (diff := _diff(old, new)):
             found.append(Divergence(thread, round, what, diff))
     return found
@@ -65,10 +78,16 @@ def _tools(prompt: Prompt) -> str:
     return "\n".join(sorted(f"{t.name}: {t.description}\n{t.parameters}" for t in prompt.tools))
 
 
-def _latest(messages: Sequence[Message]) -> str:
-    """What the tool has added since the model last spoke."""
-    spoke = [index for index, message in enumerate(messages) if message.role == "assistant"]
-    return "\n".join(message.text for message in messages[spoke[-1] + 1 if spoke else 0 :])
+def _settings(request: Request) -> str:
+    return "\n".join(
+        sorted(f"{name}: {dumps(it)}" for name, it in (request.settings or {}).items())
+    )
+
+
+def report_in(prompt: Prompt) -> str:
+    """Returns what the tool has added since the model last spoke."""
+    latest = takewhile(lambda message: message.role != "assistant", reversed(prompt.messages))
+    return "\n".join(reversed([message.text for message in latest]))
 
 
 def _diff(old: str, new: str) -> str:

@@ -1,19 +1,22 @@
 """A child process that answers one line of JSON with another, and may do anything else instead."""
 
 import os
-import select
 import signal
 import subprocess
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from queue import Empty, SimpleQueue
+from threading import Thread
+from typing import IO
 
 from reheard.common.jsonutil import Object, loads_or_none
 
 _MOST_BYTES = 256 * 2**20
 _PRINTED_TAIL = 2000
+_PIPE_BYTES = 4096  # the least that a pipe holds on any system
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,81 +31,73 @@ class ChildError(Exception):
 
 
 class Child:
+    """Threads wait on its pipes, since Windows cannot `select` on one."""
+
     def __init__(self, launch: Launch) -> None:
-        self._process = subprocess.Popen(
+        process = self._process = subprocess.Popen(
             launch.command,
             cwd=launch.folder,
             env={**os.environ, **launch.variables},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            bufsize=0,
-            process_group=0,
+            process_group=0 if hasattr(os, "killpg") else None,
         )
-        pipes = self._process.stdin, self._process.stdout, self._process.stderr
-        self._pipes = [pipe for pipe in pipes if pipe]
-        self._input, self._output, self._errors = (pipe.fileno() for pipe in self._pipes)
-        os.set_blocking(self._input, False)  # a child that never reads must not hang us
-        self._open = [self._output, self._errors]
-        self._unread = bytearray()
         self.printed = b""
         """The end of whatever it wrote besides answers."""
+        self._questions = SimpleQueue[bytes | None]()
+        self._answers = SimpleQueue[Object | None]()
+        self._error_reader = Thread(target=self._read_errors, args=[process.stderr], daemon=True)
+        self._error_reader.start()
+        Thread(target=self._exchange, args=[process.stdin, process.stdout], daemon=True).start()
 
     def ask(self, line: bytes, seconds: float) -> Object:
-        deadline = time.monotonic() + seconds
-        unsent = memoryview(line)
-        while True:
-            if unsent:
-                unsent = self._send(unsent)
-            if not unsent and (answer := self._next_answer()) is not None:
-                return answer
-            left = deadline - time.monotonic()
-            if self._output not in self._open:
-                raise ChildError(f"it ended with code {self.close(grace=1)}{self._last_words()}")
-            if left <= 0 or len(self._unread) > _MOST_BYTES:
-                self.close()
-                raise ChildError(f"it gave no answer in {seconds:g} s")
-            for readable in select.select(self._open, [self._input] * bool(unsent), [], left)[0]:
-                self._receive(readable)
+        """Sends a line and returns the answer. Raises ChildError if there is none in time."""
+        self._questions.put(line)
+        try:
+            answer = self._answers.get(timeout=seconds)
+        except Empty:
+            self.close()
+            raise ChildError(f"it gave no answer in {seconds:g} s") from None
+        if answer is None:
+            raise ChildError(f"it ended with code {self.close(grace=1)}{self._last_words()}")
+        return answer
 
     def close(self, grace: float = 0) -> int:
+        """Ends the child, after `grace` seconds in which it may end by itself. Returns its code."""
         if self._process.returncode is None:
-            self._pipes[0].close()
+            self._questions.put(None)
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(grace)
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            if self._errors in self._open and select.select([self._errors], [], [], 0)[0]:
-                self._receive(self._errors)
-            for pipe in self._pipes:
-                pipe.close()
+            if hasattr(os, "killpg"):
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self._process.pid, signal.SIGKILL)
+            else:
+                self._process.terminate()
+            self._error_reader.join(1)  # a process that it left behind may hold the pipe
         return self._process.wait()
 
-    def _send(self, unsent: memoryview) -> memoryview:
-        try:
-            return unsent[os.write(self._input, unsent) :]
-        except BlockingIOError:
-            return unsent
-        except BrokenPipeError:
-            return unsent[:0]
+    def _exchange(self, stdin: IO[bytes], stdout: IO[bytes]) -> None:
+        with suppress(OSError), stdout, stdin:
+            for line in iter(self._questions.get, None):
+                if len(line) <= _PIPE_BYTES:
+                    _write(stdin, line)
+                else:  # it may print before it reads, and then both would wait
+                    Thread(target=_write, args=[stdin, line], daemon=True).start()
+                self._answers.put(self._next_answer(stdout))
 
-    def _receive(self, descriptor: int) -> None:
-        data = os.read(descriptor, 2**20)
-        if not data:
-            self._open.remove(descriptor)
-        if descriptor == self._output:
-            self._unread += data or b"\n"
-        else:
-            self._note_printed(data)
-
-    def _next_answer(self) -> Object | None:
-        while (end := self._unread.find(b"\n")) >= 0:
-            line = bytes(self._unread[: end + 1])
-            del self._unread[: end + 1]
+    def _next_answer(self, stdout: IO[bytes]) -> Object | None:
+        for line in iter(partial(stdout.readline, _MOST_BYTES), b""):
             if line.lstrip().startswith(b"{") and isinstance(answer := loads_or_none(line), dict):
                 return answer
-            self._note_printed(line if line.strip() else b"")
+            if line.strip():
+                self._note_printed(line)
         return None
+
+    def _read_errors(self, stderr: IO[bytes]) -> None:
+        with stderr:
+            while data := os.read(stderr.fileno(), 2**16):
+                self._note_printed(data)
 
     def _note_printed(self, data: bytes) -> None:
         self.printed = (self.printed + data)[-_PRINTED_TAIL:]
@@ -111,3 +106,9 @@ class Child:
         lines = self.printed.decode(errors="replace").strip().splitlines()
         telling = [line for line in lines if "error" in line.lower()] or lines
         return f" ({telling[-1].strip()[:200]})" if telling else ""
+
+
+def _write(pipe: IO[bytes], line: bytes) -> None:
+    with suppress(OSError, ValueError):  # it has ended, and reading will tell how
+        pipe.write(line)
+        pipe.flush()

@@ -33,7 +33,9 @@ def _as_action(item: Any) -> Action | None:
             return Code(language, code)
         case [str(name), dict(arguments)]:
             return ToolUse(name, arguments)
-        case [str(name), *rest]:  # such as (path, old, new)
+        case [str(path), str(search), str(replace)]:
+            return ToolUse("edit", {"path": path, "search": search, "replace": replace})
+        case [str(name), *rest]:
             return ToolUse(name, rest)
         case dict():
             return _from_fields(as_object(item.get("function")) or item)

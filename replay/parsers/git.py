@@ -1,54 +1,69 @@
 """A user's repository as it was at some revision. Nothing is written into the repository."""
 
 import os
-import subprocess
+import shutil
 from pathlib import Path
 
 from reheard.common.errors import ParserError
-
-_DEPENDENCY_FOLDERS = ("node_modules", ".venv", "venv", "vendor")
-
-
-def _git(folder: Path, *arguments: str, index: Path | None = None) -> str | None:
-    variables = {**os.environ, **({"GIT_INDEX_FILE": str(index)} if index else {})}
-    try:
-        done = subprocess.run(
-            ["git", "-C", folder, *arguments], capture_output=True, env=variables, check=True
-        )
-    except (OSError, subprocess.CalledProcessError):
-        return None
-    return os.fsdecode(done.stdout).removesuffix("\n")
+from reheard.replay.parsers import old_imports
+from reheard.sandbox.snapshots.git_store import git, git_query, work_tree_of
+from reheard.sandbox.snapshots.ignored import DEPENDENCY_FOLDERS
 
 
 def repository_of(path: Path) -> Path | None:
     path = path.resolve()
-    folder = next(folder for folder in (path, *path.parents) if folder.is_dir())
-    root = _git(folder, "rev-parse", "--show-toplevel")
-    return Path(root) if root else None
+    return work_tree_of(next(folder for folder in (path, *path.parents) if folder.is_dir()))
 
 
 def is_committed(path: Path) -> bool:
     root = repository_of(path)
     if root is None:
         return False
-    return _git(root, "cat-file", "-e", f"HEAD:./{path.resolve().relative_to(root)}") is not None
+    name = f"HEAD:./{path.resolve().relative_to(root).as_posix()}"
+    return bool(git_query(root, "rev-parse", "--quiet", "--verify", name))
 
 
 def check_out(root: Path, revision: str, scratch: Path) -> Path:
-    """A copy of the tree under `scratch`, which shares the dependencies installed in `root`."""
-    tree = _git(root, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{tree}}")
-    if tree is None:
+    """Returns a copy of the tree under `scratch`, with the dependencies installed in `root`."""
+    options = "--quiet", "--verify", "--end-of-options"
+    tree = git_query(root, "rev-parse", *options, f"{revision}^{{tree}}")
+    if not tree:
         raise ParserError(f"{root} has no revision {revision}; `git log` lists them")
-    copy, index = scratch / "tree" / root.name, scratch / "index"
+    copy = scratch.resolve() / "tree" / root.name
     copy.mkdir(parents=True)
     settings = "-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false"
     for step in ("read-tree", tree), ("checkout-index", "--all", f"--prefix={copy}/"):
-        if _git(root, *settings, *step, index=index) is None:
-            raise ParserError(f"git could not check out {revision} of {root}; try `git fsck`")
+        git(root, *settings, *step, variables={"GIT_INDEX_FILE": str(scratch / "index")})
     here = Path.cwd().resolve()
-    for folder in (here, *here.parents, root):
-        for name in _DEPENDENCY_FOLDERS if folder.is_relative_to(root) else ():
+    for folder in filter(lambda it: it.is_relative_to(root), (here, *here.parents, root)):
+        for name in DEPENDENCY_FOLDERS:
             link = copy / folder.relative_to(root) / name
             if (folder / name).is_dir() and link.parent.is_dir() and not os.path.lexists(link):
-                link.symlink_to(folder / name)
+                _link(folder / name, link, root, copy)
     return copy
+
+
+def import_variables(root: Path, copy: Path, scratch: Path) -> dict[str, str]:
+    """Returns the variables under which Python takes the repository's modules from `copy`."""
+    (hooks := scratch / "hooks").mkdir()
+    shutil.copyfile(old_imports.__file__, hooks / "sitecustomize.py")
+    paths = [os.path.abspath(it) for it in os.environ.get("PYTHONPATH", "").split(os.pathsep) if it]  # noqa: PTH100
+    return {
+        "PYTHONPATH": os.pathsep.join([str(hooks), *paths]),
+        "REHEARD_LIVE_TREE": str(root),
+        "REHEARD_OLD_TREE": str(copy),
+    }
+
+
+def _link(source: Path, link: Path, root: Path, copy: Path) -> None:
+    """Links a dependency folder. npm's links to the project's own packages lead to the copy."""
+    if source.name == "node_modules" or source.name.startswith("@"):
+        link.mkdir()
+        for package in source.iterdir():
+            _link(package, link / package.name, root, copy)
+        return
+    real = source.resolve()
+    is_own = real.is_relative_to(root) and "node_modules" not in real.relative_to(root).parts
+    link.symlink_to(
+        copy / real.relative_to(root) if is_own and "node_modules" in source.parts else source
+    )

@@ -13,11 +13,12 @@ from tempfile import TemporaryDirectory
 from typing import Literal
 
 from reheard.common.errors import ParserError
+from reheard.common.uv import program_in
 from reheard.replay.parsers import worker
 from reheard.replay.parsers.base import Builtin, CommonMark, Nothing, Parser
 from reheard.replay.parsers.child import Launch
 from reheard.replay.parsers.external import ExternalParser
-from reheard.replay.parsers.git import check_out, is_committed, repository_of
+from reheard.replay.parsers.git import check_out, import_variables, is_committed, repository_of
 from reheard.replay.parsers.pypi import environment_with
 
 log = logging.getLogger(__name__)
@@ -72,7 +73,9 @@ class Loader:
             homes = ("HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME")
             variables = dict.fromkeys(homes, str(folder / "home")) | {"PYTHONPATH": ""}
             (folder / "home").mkdir(exist_ok=True)
-            launch = self._worker(str(folder / "bin/python"), target, name, folder, variables)
+            launch = self._worker(
+                str(program_in(folder, "python")), target, name, folder, variables
+            )
             return ExternalParser(spec, launch, self.seconds, greets=True)
         if kind == "cmd" and rest.strip():
             head = f"git:HEAD:{spec}" if any(map(is_committed, _paths_in(rest))) else None
@@ -95,13 +98,14 @@ class Loader:
     def _at_revision(self, spec: str, revision: str, inner: str, scratch: Path) -> Parser:
         is_command = inner.startswith("cmd:")
         target, name = ("", "") if is_command else _target_and_name(inner)
-        named = _paths_in(inner[4:]) if is_command else [Path(target)] * target.endswith(".py")
+        named = _paths_in(inner[4:]) if is_command else _file_named(target)
         here = Path.cwd().resolve()
         tracked = [*filter(is_committed, named), *([] if is_command else named), here]
         root = next(filter(None, map(repository_of, tracked)), None)
         if root is None:
             raise ParserError(f"cannot load {spec}: this is not a git repository")
         copy = check_out(root, revision, scratch)
+        variables = import_variables(root, copy, scratch)
 
         def then(path: Path) -> Path | None:
             now = path.resolve()
@@ -114,7 +118,7 @@ class Loader:
             for path in named:
                 if is_committed(path) and (path.is_absolute() or folder == here):
                     command = command.replace(str(path), str(then(path) or path))
-            launch = Launch(["/bin/sh", "-c", command], folder)
+            launch = Launch(["/bin/sh", "-c", command], folder, variables)
             return ExternalParser(spec, launch, self.seconds, greets=False)
         if target.endswith(".py"):
             # As in `git show REV:path`, a path may also start at the top of the repository.
@@ -125,7 +129,8 @@ class Loader:
         # The old tree comes before an editable install of the new one.
         roots = [then(Path(p)) for p in os.environ.get("PYTHONPATH", "").split(os.pathsep) if p]
         paths = os.pathsep.join(map(str, [*filter(None, roots), copy, copy / "src"]))
-        launch = self._worker(self._interpreter(), target, name, folder, {"REHEARD_PATH": paths})
+        variables["REHEARD_PATH"] = paths
+        launch = self._worker(self._interpreter(), target, name, folder, variables)
         return ExternalParser(spec, launch, self.seconds, greets=True)
 
     def _worker(
@@ -157,6 +162,10 @@ def _target_and_name(spec: str) -> tuple[str, str]:
     if not (all(map(str.isidentifier, name.split("."))) and (is_module or target.endswith(".py"))):
         raise ParserError(f"{spec} names no parser; write {_FORMS}")
     return os.path.expanduser(target), name  # noqa: PTH111
+
+
+def _file_named(target: str) -> list[Path]:
+    return [Path(target)] if target.endswith(".py") else []
 
 
 def _paths_in(command: str) -> list[Path]:

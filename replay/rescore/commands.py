@@ -1,62 +1,145 @@
-"""How an action becomes a command. `reheard agent` and `replay --execute` share it."""
+"""Turns an action into a command for the sandbox's session."""
 
-import shlex
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from shlex import quote
+from typing import Literal
 
-from reheard.common.jsonutil import as_object
 from reheard.replay.actions import Action, Code, language_family
+from reheard.replay.rescore.conditions import Conditions
+from reheard.replay.rescore.tool_calls import as_code, as_edit, folder_of
+from reheard.sandbox.isolation.process import KEPT_BYTES, Finished
+from reheard.sandbox.isolation.shell import Shell
+from reheard.sandbox.session import Command, Result
 
 ACTION_SECONDS = 60
 
-# Each reads the whole program from standard input first, so that the program cannot read itself.
-_RUNNERS = {
-    "bash": """exec "$(command -v bash || echo sh)" -c 'eval "$(cat)"'""",
-    "python": 'exec "$(command -v python3 || echo python)" -',
-    "javascript": "exec node -",
-}
-_TOOLS = {
-    **dict.fromkeys(("bash", "execute_bash", "exec_command", "run_shell_command"), "bash"),
-    **dict.fromkeys(("python", "code_interpreter", "execute_ipython_cell"), "python"),
-}
+_OUTPUT_BYTES = 8 * KEPT_BYTES  # more than tools pass on to their model
+_LONGEST_ARGUMENT = 30_000  # characters; the kernel takes 128 KB
+_PYTHON = '"$(command -v python3 || echo python)"'
+_SHELLS = {"bash": '"$(command -v bash || echo sh)"', "sh": "/bin/sh"}
+_FINAL_ANSWER_EXIT_CODE = 97
+_FINAL_ANSWER = f"def final_answer(*_, **__): raise SystemExit({_FINAL_ANSWER_EXIT_CODE})\n"
+_PATH = re.compile(r"(?:~|\$\{?\w+\}?|[\w.+@-]*)(?:/[\w.+@-]+)+|\b[A-Z][A-Z_0-9]+\b")
+_NOT_FOUND = re.compile(r"(?im)^.*(?:no such file|cannot (?:open|access)|can't cd|ENOENT).*$")
+_MOST_PATHS = 200
 
 
 @dataclass(frozen=True, slots=True)
-class Command:
-    script: str
-    """For `sh -c`."""
-    stdin: str
+class Host:
+    """This machine, where the run was recorded with no sandbox."""
+
+    root: str
+    cwd: str
+    variables: Mapping[str, str] = field(repr=False)
+
+    def outside_files(self, text: str) -> list[str]:
+        """Lists the files outside the workspace that a text names, and that exist here."""
+        paths = map(self._expanded, list(dict.fromkeys(_PATH.findall(text)))[:_MOST_PATHS])
+        real = (os.path.realpath(Path(self.cwd, path)) for path in paths if path)
+        private = (f"{self.root}/", "/proc/", "/dev/")
+        return [it for it in real if not f"{it}/".startswith(private) and os.path.exists(it)]  # noqa: PTH110
+
+    def _expanded(self, path: str) -> str:
+        first, slash, rest = path.partition("/")
+        if first == "~" or first.startswith("$") or not slash:
+            value = self.variables.get("HOME" if first == "~" else first.strip("${}"), "")
+            return value + slash + rest if value.startswith("/") else ""
+        return path
 
 
 @dataclass(frozen=True, slots=True)
-class Executor:
+class Script:
+    """Code, with the way to run it."""
+
+    code: str
+    how: Literal["process", "kept shell", "kept python"]
+    program: str
+    """For a process, the shell line that runs it. For Python, the interpreter."""
+    seconds: float
+    stdin: str = ""
+    host: Host | None = None
+
+    def run(self, shell: Shell) -> Result:
+        done = self._run(shell)
+        if self.code.startswith(_FINAL_ANSWER) and done.exit_code == _FINAL_ANSWER_EXIT_CODE:
+            return Result(replace(done, exit_code=0), self._unseen(shell, done), is_submit=True)
+        return Result(done, self._unseen(shell, done))
+
+    def _run(self, shell: Shell) -> Finished:
+        seconds, kept = self.seconds, _OUTPUT_BYTES
+        if self.how == "kept shell":
+            return shell.run_in_kept_shell(self.code, seconds=seconds, kept_bytes=kept)
+        if self.how == "kept python":
+            return shell.run_in_kept_python(
+                self.program, self.code, seconds=seconds, kept_bytes=kept
+            )
+        return shell.run(self.program, seconds=seconds, stdin=self.stdin, kept_bytes=kept)
+
+    def _unseen(self, shell: Shell, done: Finished) -> str | None:
+        """Names a file that the code speaks of, which the tool could see and the sandbox cannot."""
+        if not (self.host and shell.is_running):
+            return None
+        paths = self.host.outside_files("\n".join([self.code, *_NOT_FOUND.findall(done.output)]))
+        if not paths:
+            return None
+        script = f'for f in {" ".join(map(quote, paths))}; do [ -e "$f" ] || echo "$f"; done'
+        missing = shell.run(script, seconds=ACTION_SECONDS).output.partition("\n")[0]
+        return f"the sandbox lacks {missing} (--mount adds it)" if missing else None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Commands:
+    conditions: Conditions
+    seconds: float
     runners: Mapping[str, str] = field(default_factory=dict)
     """The user's own interpreters, by language."""
+    python: str | None = None
+    """The interpreter in which the tool would keep names."""
+    host: Host | None = None
 
-    def command_for(self, action: Action) -> Command | None:
-        """None for an action that only the tool which offered it can perform."""
+    def command_for(self, action: Action, offered: Sequence[str] = ()) -> Command | None:
+        """Returns None for an action that only the tool can perform."""
+        if edit := as_edit(
+            action, has_apply_patch=not {"apply_patch", "exec_command"}.isdisjoint(offered)
+        ):
+            return edit
         code = as_code(action)
-        if code is None:
+        return None if code is None else self._script(code, folder_of(action))
+
+    def _script(self, action: Code, folder: str | None) -> Script | None:
+        family, code = language_family(action.language or "bash"), action.code
+        by_family = {language_family(language): line for language, line in self.runners.items()}
+        runner = self.runners.get(action.language or "") or by_family.get(family)
+        if family == "python" and re.search(r"(?<!def )(?<![\w.])final_answer\(", code):
+            code = _FINAL_ANSWER + code
+        if not runner and family == "bash" and self.conditions.keeps_shell:
+            code = f"(cd {quote(folder)} && eval {quote(code)})" if folder else code
+            return Script(code, "kept shell", "", self.seconds, host=self.host)
+        if not runner and family == "python" and self.conditions.keeps_python:
+            python = quote(self.python) if self.python else _PYTHON
+            return Script(code, "kept python", python, self.seconds, host=self.host)
+        shell = _SHELLS[self.conditions.shell]
+        usual = {"bash": f"{shell} -c", "python": f"{_PYTHON} -c", "javascript": "node -e"}
+        line = runner or usual.get(family)
+        if line is None:
             return None
-        family = language_family(code.language or "bash")
-        own = {language_family(language): line for language, line in self.runners.items()}
-        script = self.runners.get(code.language or "") or own.get(family) or _RUNNERS.get(family)
-        if script is None:
-            return None
-        if "{file}" in script:
-            run = script.replace("{file}", '"$file"')
-            script = f'file=$(mktemp); trap \'rm -f "$file"\' EXIT; cat >"$file"; {run}'
-        elif script.endswith((" -c", " -e")):
-            script += ' "$(cat)"'
-        return Command(script, f"{code.code}\n")
+        line, stdin = _filled_in(line, code)
+        if folder:
+            line = f"cd {quote(folder)} && {{ {line}\n}}"
+        return Script(code, "process", line, self.seconds, stdin, self.host)
 
 
-def as_code(action: Action) -> Code | None:
-    if isinstance(action, Code):
-        return action
-    fields = as_object(action.arguments)
-    language = _TOOLS.get(language_family(action.name))
-    source = fields.get("command") or fields.get("cmd") or fields.get("code")
-    if isinstance(source, list):
-        source = shlex.join(map(str, source))
-    return Code(language, source) if language and isinstance(source, str) else None
+def _filled_in(line: str, code: str) -> tuple[str, str]:
+    """Returns a runner's line with the code in it, and what to give it on standard input."""
+    if line.endswith((" -c", " -e")):
+        if len(code) <= _LONGEST_ARGUMENT:
+            return f"{line} {quote(code)}", ""
+        line = f"{line[:-3]} {{file}}"
+    if "{file}" in line:
+        run = line.replace("{file}", '"$file"')
+        line = f'file=$(mktemp); trap \'rm -f "$file"\' EXIT; cat >"$file"; {run}'
+    return line, f"{code}\n"

@@ -28,40 +28,71 @@ class Writes:
 
 @dataclass(frozen=True, kw_only=True)
 class Trial:
-    """A run, gone through once more with the new behaviour."""
+    """A run, gone through once more with the new behaviour. What is costly is asked on demand."""
 
     before: Result | None
     grade: Grade
-    same_workspace: bool
-    """Whether it ended with the files that the baseline ended with."""
+    doubt: str | None
+    """Why the control, the grader or a differing action cannot be trusted."""
+    same_files: bool
+    """Whether it ended with the work that the baseline ended with."""
+    used_stale_reply: bool
     passed_at_once: Callable[[], bool]
-    """Whether the grader passed just after the first differing round."""
-    rewritten: str | None
-    would_go_on: str | None
+    """Whether the grader passed before any stale reply was used."""
+    later_doubt: str | None = None
+    """As `doubt`, for an action that came after the first differing round."""
+    rewritten: str | None = None
+    would_go_on: str | None = None
     """Why the recording is not the whole of what the agent would have done."""
+    is_steady: Callable[[], bool]
+    """Whether both sides of a flip keep their grades when they are graded many times."""
 
 
-def judge(trial: Trial) -> Outcome:
-    """The first row that fits applies."""
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    evidence: Evidence
+    after: Result | None = None
+    reason: str | None = None
+    needs_model: bool = False
+    """It is inconclusive only for want of replies to the new output."""
 
-    def claim(evidence: Evidence, after: Result | None, reason: str | None = None) -> Outcome:
-        return Outcome(before=trial.before, after=after, evidence=evidence, reason=reason)
 
+def judge(trial: Trial) -> Verdict:
+    """Applies the first rule that fits, and confirms a flip before it is claimed."""
+    verdict = _first_rule(trial)
+    is_flip = trial.before and verdict.after not in (None, trial.before)
+    if is_flip and not trial.is_steady():
+        return Verdict("inconclusive", reason="the grader is flaky: the same files got both grades")
+    return verdict
+
+
+def _first_rule(trial: Trial) -> Verdict:
     result = trial.grade.result
-    if trial.same_workspace and not trial.would_go_on:
-        if trial.before and result and result != trial.before:
-            return claim("inconclusive", None, "the same files got another grade")
-        return claim("unchanged", trial.before or result)
+    if trial.doubt:
+        return Verdict("inconclusive", reason=trial.doubt)
     if result is None:
-        return claim("inconclusive", None, f"the grader could not run: {trial.grade.error}")
-    if result == "pass" and trial.passed_at_once():
-        return claim("exact", result)
-    if result == "fail" and trial.rewritten:
-        reason = f"a later action rewrote {trial.rewritten}, which a recovered one wrote"
-        return claim("inconclusive", None, reason)
-    if result == "fail" and trial.would_go_on:
-        return claim("inconclusive", None, trial.would_go_on)
-    return claim("open-loop", result)
+        return Verdict("inconclusive", reason=f"the grader could not run: {trial.grade.error}")
+    same_files = trial.same_files and trial.before in (None, result)
+    if same_files and not (trial.would_go_on or trial.later_doubt):
+        return Verdict("unchanged", result)
+    is_whole = not (trial.used_stale_reply or trial.would_go_on or trial.later_doubt)
+    if is_whole or (result == "pass" and trial.passed_at_once()):
+        return Verdict("exact", result)
+    if trial.later_doubt:
+        return Verdict("inconclusive", reason=trial.later_doubt)
+    if result == "fail" and (reason := _why_not_a_fail(trial)):
+        return Verdict("inconclusive", reason=reason, needs_model=True)
+    return Verdict("open-loop", result)
+
+
+def _why_not_a_fail(trial: Trial) -> str | None:
+    if trial.rewritten:
+        return f"a later action rewrote {trial.rewritten}, which a recovered one wrote"
+    if trial.would_go_on:
+        return trial.would_go_on
+    if trial.before == "pass":
+        return "the run had passed, and a model that saw the damage would have answered it"
+    return None
 
 
 def inconclusive(before: Result | None, reason: str) -> Outcome:
@@ -69,6 +100,9 @@ def inconclusive(before: Result | None, reason: str) -> Outcome:
 
 
 def limit_reached(summary: Summary) -> str | None:
+    """Names what ended a run before its agent had finished."""
     if summary.cut_short:
         return "the recording was cut short"
+    if summary.ended == "crash" and (summary.source == "imported" or summary.failed_calls):
+        return "the tool crashed"
     return {"step limit": "step limit", "timeout": "time limit"}.get(summary.ended or "")

@@ -1,231 +1,222 @@
 """`replay --execute`: each parser's actions, run on the workspace of then, and graded."""
 
-import os
+import logging
+import re
 import shlex
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from msgspec import structs
-
-from reheard.common.errors import InputError, SandboxError
+from reheard.common.errors import InputError, ReheardError
 from reheard.common.parallel import Workers
-from reheard.replay.actions import Action, Code
-from reheard.replay.diff import Replayed, Step
-from reheard.replay.rescore.commands import ACTION_SECONDS, Executor
-from reheard.replay.rescore.evidence import Trial, Writes, inconclusive, judge, limit_reached
-from reheard.sandbox.grading.grade import grade
-from reheard.sandbox.grading.grader import Grader
+from reheard.replay.actions import Action
+from reheard.replay.diff import Replayed
+from reheard.replay.rescore.commands import ACTION_SECONDS, Commands, Host
+from reheard.replay.rescore.conclusion import conclude
+from reheard.replay.rescore.conditions import candidates
+from reheard.replay.rescore.evidence import inconclusive
+from reheard.replay.rescore.experiment import Experiment, Subject
+from reheard.replay.rescore.gradebook import Gradebook
+from reheard.replay.rescore.interference import TIMED_OUT, Interference
+from reheard.replay.rescore.rounds import Round, rounds_of
+from reheard.replay.rescore.setups import SetupOverrides
+from reheard.replay.rescore.submission import usual_submit
+from reheard.replay.rescore.tool_profile import ToolProfile, opening_of, profile_of
+from reheard.replay.rescore.walk import Walker
+from reheard.sandbox.grading.grade import check_grader
 from reheard.sandbox.options import SandboxOptions
-from reheard.sandbox.prepare import graded_by, setup_for
-from reheard.sandbox.run_setup import RunSetup, load_setup
-from reheard.sandbox.snapshots.git_store import Files, changed
-from reheard.sandbox.tasks.task import Task
-from reheard.sandbox.workspace import Workspace
-from reheard.traces.redaction.redactor import MARKER
+from reheard.sandbox.replay_cache import ReplayCache
+from reheard.sandbox.run_setup import RunSetup
+from reheard.sandbox.session import Executor
+from reheard.sandbox.workspace import Sandbox
 from reheard.traces.schema.grade import Result
-from reheard.traces.schema.outcome import Outcome
+from reheard.traces.schema.outcome import Outcome, State
 from reheard.traces.store.run import Run
 
-
-@dataclass(frozen=True, kw_only=True)
-class SetupOverrides:
-    """What the user adds to a run's own scene."""
-
-    task: Task | None = None
-    grade: str | None = None
-    sandbox: SandboxOptions = field(default_factory=SandboxOptions)
-
-    def setup_for(self, run: Run) -> tuple[RunSetup | None, Result | None]:
-        """The scene, and the recorded result if this scene's grader can be held to it."""
-        recorded = scene = load_setup(run.id)
-        if self.task and scene and scene.start:
-            scene = graded_by(scene, self.task)
-        elif self.task:
-            scene = setup_for(self.task)
-            # Only where the copy appears inside the sandbox: nothing is read from that path.
-            root = Path(os.path.normpath(run.summary.workspace or "/"))
-            if root.is_absolute() and len(root.parts) > 1 and root != Path("/tmp"):
-                scene = structs.replace(scene, root=str(root), cwd=str(root))
-            if recorded:
-                kept = "command", "launched_from", "variables", "upstream", "hosts", "mounts"
-                scene = structs.replace(scene, **{name: getattr(recorded, name) for name in kept})
-        if scene and self.grade:
-            grader = structs.replace(scene.grader or Grader(command=""), command=self.grade)
-            scene = structs.replace(scene, grader=grader)
-        regraded = recorded and recorded.grader and scene and scene.grader != recorded.grader
-        return scene, None if regraded else run.summary.result
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rescorer:
-    staging: SetupOverrides
-    executor: Executor = field(default_factory=Executor)
-    action_seconds: float = ACTION_SECONDS
+    overrides: SetupOverrides = field(default_factory=SetupOverrides)
+    sandbox: SandboxOptions = field(default_factory=SandboxOptions)
+    state: State | None = None
+    """None, like `shell` and `action_seconds`: as the recording shows."""
+    shell: str | None = None
+    action_seconds: float | None = None
+    runners: Mapping[str, str] = field(default_factory=dict)
+    each_round: bool = False
+    use_cache: bool = True
 
     def rescore(self, results: Sequence[Replayed], workers: Workers) -> Iterator[Replayed]:
-        """Gives each its outcome, and yields it then. Among several, a run that lacks what it takes
-        is inconclusive."""
-        lacking = []
+        """Gives each run its outcome, and yields it then.
+
+        A run that cannot be executed is inconclusive. If that goes for all, the error is raised.
+        """
+        errors = []
         for index, outcome in workers.each(self._attempt, enumerate(results)):
             replayed = results[index]
-            if isinstance(outcome, InputError):
-                lacking.append(outcome)
+            if isinstance(outcome, ReheardError):
+                errors.append(outcome)
                 outcome = inconclusive(replayed.run.summary.result, str(outcome))
-            replayed.outcome, replayed.steps = outcome, []
+            replayed.outcome, replayed.turns = outcome, []
             yield replayed
-        if lacking and len(lacking) == len(results):
-            raise lacking[0]
+        if errors and len(errors) == len(results):
+            raise errors[0]
 
-    def _attempt(self, job: tuple[int, Replayed]) -> tuple[int, Outcome | InputError]:
+    def _attempt(self, job: tuple[int, Replayed]) -> tuple[int, Outcome | ReheardError]:
         index, replayed = job
         try:
             return index, self.outcome(replayed)
-        except InputError as error:
+        except ReheardError as error:
             return index, error
 
     def outcome(self, replayed: Replayed) -> Outcome:
         """Raises InputError for a run that lacks what it takes, and SandboxError."""
         run = replayed.run
-        scene, recorded = self.staging.setup_for(run)
-        if recorded and not (replayed.differences or replayed.stalled_on):
-            return Outcome(before=recorded, after=recorded, evidence="unchanged")
-        if scene is None or scene.start is None:
+        is_affected = replayed.differences or replayed.stalled_on or self.each_round
+        is_faulty = any(it.before.is_fault or it.after.is_fault for it in replayed.turns)
+        if not (is_affected or is_faulty) and (result := self.overrides.recorded_result(run)):
+            return Outcome(before=result, after=result, evidence="unchanged")
+        setup, recorded = self.overrides.setup_for(run)
+        if setup is None or setup.start is None:
             raise InputError(f"run {run.id} has no snapshot of its workspace; give one with --task")
-        if scene.grader is None:
+        if setup.grader is None:
             raise InputError(f"run {run.id} has no grader; give one with --grade CMD or --task")
-        if obstacle := self._obstacle(replayed):
+        if obstacle := _obstacle(replayed):
             return inconclusive(recorded, obstacle)
-        programs = [shlex.split(line)[0] for line in self.executor.runners.values()]
-        stage = self.staging.sandbox.open(scene, programs=programs, secret=[run.folder])
-        with ExitStack() as copies:
-            walk = _Walk(self, replayed, scene.grader, copies, copies.enter_context(stage.fresh()))
+        calls = list(run.calls())
+        profile = profile_of(
+            run.summary, opening_of(calls, replayed.turns[0].turn.call.thread), setup
+        )
+        rounds = rounds_of(replayed.turns, calls, profile.language)
+        programs = [word for line in self.runners.values() for word in shlex.split(line)[:1]]
+        programs += filter(None, [profile.python])
+        sandbox = self.sandbox.open(setup, programs=programs, secret=[run.folder])
+        with ExitStack() as stack:
+            subject = self._subject(stack, replayed, recorded, sandbox, rounds, profile)
             try:
-                return walk.outcome(recorded)
-            except SandboxError as error:  # the sandbox works, so the run's own actions did this
+                experiments = [
+                    Experiment(subject, it) for it in self._walkers(subject, rounds, profile)
+                ]
+                outcome = conclude(experiments, self._rerun_line(run, setup), self.each_round)
+            except (ReheardError, OSError) as error:  # the run's own actions brought this about
+                log.debug("run %s could not be replayed", run.id, exc_info=True)
                 return inconclusive(recorded, str(error))
+        seconds = subject.executor.seconds, subject.gradebook.seconds
+        log.debug("run %s took %.3f s in actions and %.3f s in graders", run.id, *seconds)
+        return outcome
 
-    def _obstacle(self, replayed: Replayed) -> str | None:
-        walked = {step.turn.call.seq for step in replayed.steps}
-        if any(difference.turn.call.seq not in walked for difference in replayed.differences):
-            return "a subagent's round differs, and only the tool can run it"
-        for step in replayed.steps:
-            round = step.turn.call.round
-            if step.before.is_fault or step.after.is_fault:
-                return f"a parser failed on round {round}"
-            for action in (*step.before.actions, *step.after.actions, *step.turn.native):
-                if MARKER in str(action):
-                    return f"an action in round {round} was redacted"
-                if step.change and self.executor.command_for(action) is None:
-                    return f"only the tool can perform {_name(action)}, in round {round}"
-        return None
-
-
-class _Walk:
-    """Goes through one run twice: with the baseline as the control, and with the new parser."""
-
-    def __init__(
+    def _subject(
         self,
-        rescorer: Rescorer,
+        stack: ExitStack,
         replayed: Replayed,
-        grader: Grader,
-        copies: ExitStack,
-        copy: Workspace,
-    ) -> None:
-        self._rescorer, self._replayed, self._grader = rescorer, replayed, grader
-        self._copies, self._control = copies, copy
-        self._skipped: set[str] = set()
-        self._results: dict[int, Result | None] = {}
-
-    def outcome(self, recorded: Result | None) -> Outcome:
-        steps, control = self._replayed.steps, self._control
-        first = next((index for index, step in enumerate(steps) if step.change), len(steps))
-        for step in steps[:first]:
-            self._perform(control, step, step.before.actions)
-        changed_copy = self._copies.enter_context(control.fork())
-        passing = []
-        for step in steps[first:]:
-            if step.change == "recovered" and self._passes_alone(step):
-                passing.append(step.turn.call.round or 0)
-            self._perform(control, step, step.before.actions)
-
-        files, baseline = control.files(), grade(control, self._grader)
-        if baseline.result is None:
-            return inconclusive(recorded, f"the grader could not run: {baseline.error}")
-        if mismatch := self._mismatch(files, baseline.result, recorded):
-            skipped = ", ".join(sorted(self._skipped))
-            return inconclusive(
-                recorded, mismatch + f"; only the tool can perform {skipped}" * bool(skipped)
-            )
-        outcome = self._with_new_parser(changed_copy, steps[first:], files, baseline.result)
-        return structs.replace(outcome, passing_rounds=tuple(passing))
-
-    def _with_new_parser(
-        self, copy: Workspace, steps: Sequence[Step], baseline_files: Files, before: Result
-    ) -> Outcome:
-        writes, files, at_once = Writes(), copy.files(), copy
-        for step in steps:
-            self._perform(copy, step, step.after.actions)
-            earlier, files = files, copy.files()
-            writes.note(changed(earlier, files), recovered=step.change == "recovered")
-            if step is steps[0]:
-                at_once = self._copies.enter_context(copy.fork())
-        return judge(
-            Trial(
-                before=before,
-                grade=grade(copy, self._grader),
-                same_workspace=files == baseline_files,
-                passed_at_once=lambda: grade(at_once, self._grader).result == "pass",
-                rewritten=writes.rewritten,
-                would_go_on=self._would_go_on(),
-            )
+        recorded: Result | None,
+        sandbox: Sandbox,
+        rounds: Sequence[Round],
+        profile: ToolProfile,
+    ) -> Subject:
+        run, grader = replayed.run, sandbox.setup.grader
+        assert grader is not None
+        for_actions = stack.enter_context(sandbox.fresh())
+        for_grading = stack.enter_context(sandbox.fresh())
+        check_grader(for_grading, grader)
+        cache = open_cache(stack, sandbox, is_shared=self.use_cache)
+        executor = stack.enter_context(closing(Executor(for_actions, cache, logged_variables(run))))
+        return Subject(
+            run=run,
+            recorded=recorded,
+            ends_on_stall=replayed.stalled_on is not None,
+            submit=usual_submit(run, rounds[-1].before, profile.prompt),
+            sandbox=sandbox,
+            executor=executor,
+            gradebook=Gradebook(for_grading, grader, cache),
         )
 
-    def _perform(self, copy: Workspace, step: Step, actions: Sequence[Action]) -> None:
-        """A failed action never ends the walk."""
-        # A tool that was sent native calls acts on those, and shows the text to its user.
-        shown_only = step.turn.tools and not step.change
-        for action in step.turn.native or (() if shown_only else actions):
-            if command := self._rescorer.executor.command_for(action):
-                copy.run(command.script, stdin=command.stdin, seconds=self._rescorer.action_seconds)
-            else:
-                self._skipped.add(_name(action))
+    def _walkers(
+        self, subject: Subject, rounds: Sequence[Round], profile: ToolProfile
+    ) -> Iterator[Walker]:
+        """Yields a walker for each way in which the tool may have executed these rounds."""
+        sandbox, setup = subject.sandbox, subject.sandbox.setup
+        variables = sandbox.environment.variables | logged_variables(subject.run)
+        reports = "\n".join(round.recorded or "" for round in rounds)
+        interference = Interference(sandbox, profile.prompt, reports, variables)
+        host = None
+        if setup.launched_from and not setup.was_isolated and sandbox.isolation.is_isolated:
+            host = Host(setup.root, setup.cwd, variables)
+        seconds = self.action_seconds or _time_limit(subject.run, rounds) or profile.action_seconds
+        actions = [it for r in rounds for it in (*r.before, *(r.after if r.change else ()))]
+        for conditions in candidates(
+            actions, self.state or profile.state, self.shell or profile.shell
+        ):
+            commands = Commands(
+                conditions=conditions,
+                seconds=seconds or ACTION_SECONDS,
+                runners=self.runners,
+                python=profile.python,
+                host=host,
+            )
+            yield Walker(rounds, commands, profile, interference, _last_action(subject.run, rounds))
 
-    def _passes_alone(self, step: Step) -> bool:
-        with self._control.fork() as copy:
-            before = copy.files()
-            self._perform(copy, step, step.after.actions)
-            after = copy.files()
-            if after == before or self._result(copy, after) != "pass":
-                return False
-        return self._result(self._control, before) == "fail"
+    def _rerun_line(self, run: Run, setup: RunSetup) -> str | None:
+        """Returns the command that reruns this run as it was replayed, if its tool is known."""
+        if not setup.launched_from:
+            return None
+        words = ["reheard", "rerun", str(run.folder), *self.overrides.words_for(run)]
+        return shlex.join([*words, *self.sandbox.words()])
 
-    def _result(self, copy: Workspace, files: Files) -> Result | None:
-        key = hash(frozenset(files.items()))
-        if key not in self._results:
-            self._results[key] = grade(copy, self._grader).result
-        return self._results[key]
 
-    def _mismatch(self, files: Files, result: Result, recorded: Result | None) -> str | None:
-        if recorded and result != recorded:
-            return f"the baseline gets {result.upper()}, but the run got {recorded.upper()}"
-        stage = self._control.stage
-        if stage.scene.end and (names := changed(stage.objects.files(stage.scene.end), files)):
-            return f"the baseline does not reproduce the recorded change to {min(names)}"
+def open_cache(stack: ExitStack, sandbox: Sandbox, *, is_shared: bool) -> ReplayCache:
+    """Opens the cache for this workspace and environment, or else an empty one of its own."""
+    if not (is_shared and sandbox.isolation.is_isolated):
+        return ReplayCache(Path(stack.enter_context(TemporaryDirectory(prefix="reheard-"))))
+    setup = sandbox.setup
+    start = setup.start, setup.setup_command, setup.root, setup.cwd, sandbox.drift.altered
+    surroundings = setup.image, type(sandbox.isolation).__name__, sandbox.environment.digest()
+    return ReplayCache.in_store(start, surroundings, sandbox.limits)
+
+
+def _obstacle(replayed: Replayed) -> str | None:
+    if not replayed.turns:
+        return "the run holds no reply"
+    walked = {parsed.turn.call.seq for parsed in replayed.turns}
+    if any(difference.turn.call.seq not in walked for difference in replayed.differences):
+        return "a round outside the main thread differs, and only the tool can run it"
+    for parsed in replayed.turns:
+        if parsed.before.is_fault or parsed.after.is_fault:
+            return f"a parser failed on round {parsed.turn.call.round}"
+    summary = replayed.run.summary
+    if (summary.source, summary.tool, summary.environment) == ("imported", "mini-swe-agent", None):
+        return "the run lacks its log's environment and submitted diff; import the log again"
+    return None
+
+
+def logged_variables(run: Run) -> dict[str, str]:
+    """Returns the variables that an imported log gave its actions. The task has the paths."""
+    logged = run.summary.environment
+    return {
+        name: value
+        for name, value in (logged.variables if logged else {}).items()
+        if re.fullmatch(r"\w+", name) and "\0" not in value and name not in ("PATH", "HOME")
+    }
+
+
+def _time_limit(run: Run, rounds: Sequence[Round]) -> float | None:
+    """Reads the tool's limit off the rounds in which it says that an action timed out."""
+    if run.summary.environment:
         return None
+    timed_out = (it for it in rounds if it.before and TIMED_OUT.search(it.recorded or ""))
+    seconds = [round.seconds for round in timed_out if round.seconds and round.seconds >= 1]
+    return float(int(max(seconds))) if seconds else None
 
-    def _would_go_on(self) -> str | None:
-        replayed, steps = self._replayed, self._replayed.steps
-        if limit := limit_reached(replayed.run.summary):
-            wasted = sum(step.change == "recovered" for step in steps)
-            return f"{limit}; {wasted} of {len(steps)} rounds wasted"
-        if replayed.stalled_on:
-            return "the recording ends on a stall"
-        if steps and steps[-1].change == "recovered":
-            return "the recording ends on a recovered action"
+
+def _last_action(run: Run, rounds: Sequence[Round]) -> Action | None:
+    """Returns the action on which the tool finished, if it looks like its way to submit."""
+    last = rounds[-1]
+    if run.summary.ended != "finished" or len(last.before) != 1 or last.recorded is not None:
         return None
-
-
-def _name(action: Action) -> str:
-    return f"{action.language} code" if isinstance(action, Code) else action.name
+    is_repeated = any(last.before[0] in round.before for round in rounds[:-1])
+    looks_final = re.search(r"(?i)submit|finish|final|done|complete", str(last.before[0])[:80])
+    return last.before[0] if looks_final and not is_repeated else None

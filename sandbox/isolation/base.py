@@ -52,10 +52,6 @@ class Isolation(ABC):
     has_own_programs = False
     """Whether programs come from an image, and not from the host."""
 
-    @property
-    def is_sealed(self) -> bool:
-        return self.is_isolated
-
     @abstractmethod
     def invocation(self, layout: Layout, command: Sequence[str]) -> Invocation:
         """Returns the host command that runs `command` in the sandbox."""

@@ -144,6 +144,9 @@ class Shell:
         line = f"command -p mkdir -p -- {folder} && printf %s {content} >{self._quoted(path)}"
         return self._exchange(f"({line})", _FILE_SECONDS)
 
+    def delete(self, path: str) -> Finished:
+        return self._exchange(f"command -p rm -f -- {self._quoted(path)}", _FILE_SECONDS)
+
     def close(self) -> None:
         """Ends the sandbox, and every process in it."""
         if not self.is_running:

@@ -164,6 +164,15 @@ class GitStore:
             )
             self.git("index-pack", "--stdin", stdin=pack)
 
+    def pack_into(self, repository: Path, ids: bytes) -> None:
+        """Copies objects into a repository of ours, which may be on another file system."""
+        variables = {
+            **_OWN_SETTINGS,
+            "GIT_ALTERNATE_OBJECT_DIRECTORIES": f'"{self.folder}/objects"',
+        }
+        command = "pack-objects", "--window=0", ".git/objects/pack/pack"
+        git(repository, *command, stdin=ids, variables=variables)
+
     def files(self, tree: str) -> Files:
         entries = (name.split("\t", 1) for name in names_in(self.git("ls-tree", "-r", "-z", tree)))
         return {path: about.replace(" blob ", " ") for about, path in entries}

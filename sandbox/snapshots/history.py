@@ -74,7 +74,7 @@ def restore_history(
         own_git(folder, "commit", "--quiet", "--allow-empty", "--message=Start")
         return
     ids = "\n".join([*history.objects, ""]).encode()
-    store.git("pack-objects", "--window=0", f"{folder}/.git/objects/pack/pack", stdin=ids)
+    store.pack_into(folder, ids)
     (folder / ".git/shallow").write_text("".join(f"{commit}\n" for commit in history.oldest))
     updates = "".join(f"update {name} {commit}\n" for name, commit in history.refs.items())
     own_git(folder, "update-ref", "--stdin", stdin=os.fsencode(updates))

@@ -16,15 +16,15 @@ from reheard.lab.demo import stories
 from reheard.traces import open_run
 
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
-# These need other people's software, and are run with it in test_cluster and test_replay.
-RUN_ELSEWHERE = re.compile("--cluster|pypi:")
+# These need other people's software, and are run with it in other tests.
+RUN_ELSEWHERE = re.compile("--cluster|pypi:|--no-image|swe-tasks")
 AGENT = """
 import os, re, sys
 def parse(text): return re.findall(r"(?s)```sh\\n(.*?)\\n```", text)
 if __name__ == "__main__":
     os.execvp("reheard", ["reheard", "agent", "--parser", "commonmark", "--model", os.environ["MODEL"], "Go"])
 """
-INSTANCE = '{"instance_id": "a__b-1", "repo": "a/b", "base_commit": "c", "problem_statement": "p", "test_patch": "t"}'
+INSTANCE = '{"instance_id": "django__django-1", "repo": "django/django", "version": "3.1", "base_commit": "c", "problem_statement": "p", "test_patch": "--- /dev/null\\n+++ b/t.py\\n@@ -0,0 +1 @@\\n+x\\n", "FAIL_TO_PASS": ["t"]}'
 
 
 def commands_in(page):

@@ -107,11 +107,11 @@ def test_the_patch_in_round_8_was_right_and_never_ran(record):
     assert reran("--", *agent("--max-rounds", "8"), code=75)[0] == ("fail", "pass", "open-loop")
 
 
-def test_a_change_that_breaks_a_run_shows_as_pass_to_fail(record):
+def test_pass_to_fail_is_not_claimed_on_stale_replies(record):
     record([f"```sh\n{FIX}", DONE], "--parser", "builtin")
     worse = "--parser", "old.py:parse"
-    assert executed(*worse, "--baseline", "builtin") == ("pass", "fail", "open-loop", [])
-    assert reran("--", *agent(*worse))[0] == ("pass", "fail", "open-loop")
+    assert executed(*worse, "--baseline", "builtin") == ("pass", None, "inconclusive", [])
+    assert reran("--", *agent(*worse))[0] == ("pass", None, "inconclusive")
 
 
 def test_a_stall_is_inconclusive_until_the_real_model_settles_it(record, provider):
@@ -183,7 +183,7 @@ def test_many_runs_give_a_grid_and_a_task_supplies_what_they_lack():
     conversation("runs/limit", ["```sh\nls```"], result="fail", ended="step limit")
     assert "give one with --task" in refusal("replay", "runs/flips", "--execute")
     shown = reheard("replay", "runs", "--execute", "--task", "half").stdout
-    assert "PASS 1/3 -> 2/3, 1 inconclusive" in shown
+    assert "PASS 1/2 -> 2/2, 1 inconclusive" in shown
     assert "step limit; 1 of 1 rounds wasted" in shown
 
 

@@ -6,17 +6,14 @@ import shutil
 import socket
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import psutil
 import pytest
-from support import eventually, needs, refusal, reheard, reheard_json, write
+from support import eventually, refusal, reheard, reheard_json, write
 
 from reheard.lab.demo import stories
 from reheard.sandbox.grading.grade import grade
-from reheard.sandbox.grading.grader import Grader
-from reheard.sandbox.grading.junit import Results
 from reheard.sandbox.prepare import setup_for
 from reheard.sandbox.tasks.task import load_task
 from reheard.sandbox.workspace import Sandbox
@@ -123,58 +120,6 @@ def test_a_tool_cannot_pass_by_editing_the_tests(copy):
     assert copy.run("cat check.py", seconds=20).output == "pass\n"
 
 
-@pytest.mark.parametrize(
-    "command",
-    ["no-such-grader", "python3 -m no_such_runner", "python3 gone.py", "pytest gone", "sleep 9"],
-)
-def test_a_grader_that_cannot_run_is_an_error(copy, command):
-    graded = grade(copy, Grader(command=command), seconds=1 if "sleep" in command else 60)
-    assert (graded.result, bool(graded.error)) == (None, True)
-
-
-def test_named_tests_from_a_hidden_patch():
-    tests = [
-        "import pytest, calc",
-        "@pytest.mark.parametrize('n', ['a b'])",
-        "def test_odd(n): assert calc.half(7) == 3.5",
-    ]
-    tests += ["def test_even(): assert calc.half(8) == 4", "def test_unnamed(): assert False"]
-    write(
-        "half/tests.patch",
-        "--- /dev/null\n+++ b/test_it.py\n@@ -0,0 +1,5 @@\n"
-        + "".join(f"+{line}\n" for line in tests),
-    )
-    named = {"fail_to_pass": ["test_it.py::test_odd[a"], "pass_to_pass": ["test_it.py::test_even"]}
-    scene = setup_for(task_with(hidden="tests.patch", grade="python -m pytest -q", **named))
-    with Sandbox(scene).fresh() as copy:
-        copy.run(
-            """echo '<testsuite><testcase name="test_even"><failure/></testcase></testsuite>' > a.xml""",
-            seconds=20,
-        )
-        assert str(grade(copy, scene.grader)) == "FAIL (1 of 2 tests)"
-        copy.run(FIX, seconds=20)
-        assert str(grade(copy, scene.grader)) == "PASS (2 of 2 tests)"
-
-
-@pytest.mark.parametrize(
-    ("test", "passed"),
-    [
-        ("tests/a.py::Case::test_x[1.5]", True),
-        ("test_y (tests.a.Case)", True),
-        ("test_y", False),
-        ("tests/b.py::test_y", False),
-        ("tests/a.py::Case::test_skipped", False),
-        ("tests/a.py::Case::test_absent", False),
-    ],
-)
-def test_ids_of_tests(test, passed):
-    report = b"""<testsuite><testcase classname="tests.a.Case" name="test_x[1.5]"/>
-    <testcase classname="tests.a.Case" name="test_y"/>
-    <testcase classname="tests.a.Case" name="test_skipped"><skipped/></testcase>
-    <testcase classname="tests.b" name="test_y"><error/></testcase></testsuite>"""
-    assert Results([report]).passed(test) is passed
-
-
 def test_setup_alone_has_a_network_and_runs_once(provider):
     fetch = f"import urllib.request as u; u.urlretrieve('{provider.url}', 'dependency')"
     stage = Sandbox(setup_for(task_with(setup=f'python3 -c "{fetch}"')))
@@ -229,7 +174,7 @@ def test_a_sandboxed_tool_holds_a_dummy_and_gets_model_calls_only(
 
 
 def test_with_no_sandbox_it_refuses_and_names_the_way_out(monkeypatch, tmp_path):
-    task_with()
+    task_with(grade="true")
     Path("bin").mkdir()
     for program in "git", "sh", "cp":
         Path("bin", program).symlink_to(shutil.which(program))
@@ -249,27 +194,8 @@ def test_with_no_sandbox_it_refuses_and_names_the_way_out(monkeypatch, tmp_path)
     assert "//" in Path("half/repo/calc.py").read_text()
 
 
-@pytest.fixture
-def image(tmp_path):
-    needs("podman", "podman")
-    needs("busybox", "busybox-static")
-    with tarfile.open("image.tar", "w") as archive:
-        archive.add(Path(shutil.which("busybox")).resolve(), "bin/busybox")
-        for name in ("sh", "cat", "sed", "grep", "sleep", "rm", "nc", "true", "wget"):
-            link = tarfile.TarInfo(f"bin/{name}")
-            link.type, link.linkname = tarfile.SYMTYPE, "busybox"
-            archive.addfile(link)
-    name = "localhost/reheard-test"
-    subprocess.run(
-        ["podman", "import", "-q", "--change=ENV PATH=/bin", "image.tar", name],
-        check=True,
-        capture_output=True,
-    )
-    yield name
-    subprocess.run(["podman", "rmi", "--force", name], check=True, capture_output=True)
-
-
-def test_a_task_with_an_image_runs_in_podman(image, provider):
+def test_a_task_with_an_image_runs_in_podman(podman, provider):
+    image = podman
     task = task_with(image=image, grade="grep -q 'n / 2' calc.py")
     provider.script([f"```sh\n{FIX}```"])
     body = shlex.quote('{"model": "gpt-4o", "messages": []}')

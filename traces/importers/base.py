@@ -10,7 +10,7 @@ from reheard.common.jsonutil import Object, as_number, as_objects, as_text, load
 from reheard.traces.ingest.capture import Entry
 from reheard.traces.schema.call import FORMAT_VERSION, Call, Reply, ToolCall
 from reheard.traces.schema.messages import Message, PartType, Prompt, Tool, split_system
-from reheard.traces.schema.summary import Ended
+from reheard.traces.schema.summary import Ended, LoggedEnvironment
 
 _YEAR_3000 = 32_503_680_000
 
@@ -54,6 +54,9 @@ class Log:
     task: str | None = None
     workspace: str | None = None
     ended: Ended | None = None
+    environment: LoggedEnvironment | None = None
+    submission: str | None = None
+    """The diff that the tool handed in."""
 
 
 def moment(value: Any) -> datetime | None:

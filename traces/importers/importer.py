@@ -1,6 +1,5 @@
 """Finds logs under the paths that a user gives, and stores each as a run."""
 
-import fcntl
 import gzip
 import hashlib
 import logging
@@ -18,6 +17,7 @@ from tempfile import TemporaryDirectory
 from msgspec import structs
 
 from reheard.common.errors import InputError
+from reheard.common.files import lock, write_atomic
 from reheard.common.jsonutil import loads
 from reheard.common.limits import MAX_LOG_BYTES, check_size
 from reheard.traces.importers import IMPORTERS
@@ -27,11 +27,12 @@ from reheard.traces.ingest.writer import RunWriter
 from reheard.traces.redaction.redactor import Redactor
 from reheard.traces.schema.summary import Summary
 from reheard.traces.store.find import DRAFT
-from reheard.traces.store.run import SUMMARY, TRACE, TRANSCRIPT, Run
+from reheard.traces.store.run import FINAL_DIFF, SUMMARY, TRACE, TRANSCRIPT, Run
 
 _log = logging.getLogger(__name__)
 
 
+_TOLD_BY_LOG = "tool", "model", "task", "workspace", "environment", "ended"
 _LOG_NAME = re.compile(r"\.(jsonl?|traj|har|md)(\.gz)?$", re.IGNORECASE)
 _SURELY_A_LOG = re.compile(r"\.(traj|traj\.json|har)(\.gz)?$", re.IGNORECASE)
 
@@ -78,7 +79,7 @@ class Importer:
             return error
 
     def add(self, source: Source) -> list[Imported]:
-        """Store a file's runs. One that is already there only has its grade brought up to date."""
+        """Stores a file's runs. One that is already there has its summary brought up to date."""
         try:
             return self._add(source, _read(source.path))
         except (ValueError, RecursionError) as error:
@@ -118,8 +119,11 @@ class Importer:
                     run.folder.mkdir(mode=0o700, exist_ok=True)
                     for file in SUMMARY, TRANSCRIPT, TRACE:
                         (writer.run.folder / file).replace(run.folder / file)
-                elif result and result != graded:
-                    run.save(structs.replace(run.summary, result=result))
+                elif (result or graded, log.environment) != (graded, run.summary.environment):
+                    update = {"result": result or graded, "environment": log.environment}
+                    run.save(structs.replace(run.summary, **update))
+                if log.submission and len(trace) >= len(known):
+                    write_atomic(run.folder / FINAL_DIFF, log.submission.encode(errors="replace"))
         return Imported(Run(run.folder), is_new=len(trace) > len(known))
 
     def _stored(self, id: str) -> tuple[Run, bytes]:
@@ -132,7 +136,7 @@ class Importer:
         (self._out / id).mkdir(mode=0o700, exist_ok=True)
         folder = os.open(self._out / id, os.O_RDONLY)
         try:
-            fcntl.flock(folder, fcntl.LOCK_EX)
+            lock(folder)
             yield
         finally:
             os.close(folder)
@@ -178,5 +182,5 @@ def _fill(writer: RunWriter, log: Log) -> dict[str, object]:
         if call.started:
             started = started or call.started
             finished = call.started + timedelta(milliseconds=call.duration_ms or 0)
-    told = {name: getattr(log, name) for name in ("tool", "model", "task", "workspace", "ended")}
+    told = {name: getattr(log, name) for name in _TOLD_BY_LOG}
     return told | {"started": started, "finished": finished}

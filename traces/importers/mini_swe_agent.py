@@ -1,17 +1,20 @@
 """mini-swe-agent's trajectories, of versions 1 and 2."""
 
+import re
 from collections.abc import Iterator
 
 from msgspec import structs
 
-from reheard.common.jsonutil import Object, as_object, as_objects, as_text, dumps
+from reheard.common.jsonutil import Object, as_number, as_object, as_objects, as_text, dumps
 from reheard.traces.importers.base import Dialogue, Log, LogFile, as_reply, moment
 from reheard.traces.importers.litellm import provider_and_model
 from reheard.traces.ingest.capture import Entry
-from reheard.traces.schema.summary import Ended
+from reheard.traces.redaction.redactor import MARKER
+from reheard.traces.schema.summary import Ended, LoggedEnvironment
 from reheard.traces.wires import WIRES, chat, responses
 
 _ENDINGS: dict[str, Ended] = {"Submitted": "finished", "LimitsExceeded": "step limit"}
+_SUBMITS_DIFF = re.compile(r"_FINAL_OUTPUT *&&[^\\]*(?:\bdiff\b|patch)")
 
 
 def read(file: LogFile) -> list[Log]:
@@ -30,6 +33,8 @@ def read(file: LogFile) -> list[Log]:
     if "openrouter" in as_text(config.get("model_type")).lower():
         provider, model = "openrouter", as_text(settings.get("model_name")) or None
     status = as_text(info.get("exit_status"))
+    # After an error, the field holds its message.
+    submission = as_text(info.get("submission")) if status == "Submitted" else ""
     stem = file.name.partition(".traj")[0] if ".traj" in file.name else None
     log = Log(
         tool="mini-swe-agent",
@@ -38,8 +43,27 @@ def read(file: LogFile) -> list[Log]:
         task=as_text(document.get("instance_id")) or stem,
         workspace=as_text(as_object(config.get("environment")).get("cwd")) or None,
         ended=_ENDINGS.get(status, "crash") if status else None,
+        environment=_environment(config, as_objects(document.get("messages")), submission),
+        submission=submission or None,
     )
     return [log]
+
+
+def _environment(config: Object, messages: list[Object], submission: str) -> LoggedEnvironment:
+    """Reads how actions ran: each in a new process, in bash unless the environment is local."""
+    settings = as_object(config.get("environment"))
+    variables = {name: str(value) for name, value in as_object(settings.get("env")).items()}
+    forwarded = settings.get("forward_env")
+    variables |= dict.fromkeys(map(str, forwarded if isinstance(forwarded, list) else ()), MARKER)
+    is_local = as_text(config.get("environment_type")).endswith("LocalEnvironment")
+    said = "\n".join(dumps(message) for message in (*messages[:2], *messages[-2:]))
+    return LoggedEnvironment(
+        variables=variables,
+        action_seconds=as_number(settings.get("timeout")) or None,
+        shell="sh" if is_local else "bash",
+        state="fresh",
+        submits_diff="diff --git" in submission or _SUBMITS_DIFF.search(said) is not None,
+    )
 
 
 def _entries(records: list[Object], dialogue: Dialogue) -> Iterator[Entry]:

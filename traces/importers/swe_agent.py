@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from reheard.common.jsonutil import Object, as_object, as_objects, as_text, loads_or_none
+from reheard.common.jsonutil import Object, as_number, as_object, as_objects, as_text, loads_or_none
 from reheard.traces.importers.base import Dialogue, Log, LogFile, as_reply
 from reheard.traces.importers.litellm import provider_and_model
 from reheard.traces.ingest.capture import Entry
 from reheard.traces.schema.call import Reply
 from reheard.traces.schema.messages import Message
-from reheard.traces.schema.summary import Ended
+from reheard.traces.schema.summary import Ended, LoggedEnvironment
 from reheard.traces.wires import chat
 
 
@@ -28,8 +28,21 @@ def read(file: LogFile) -> list[Log]:
         model=model,
         task=file.name.partition(".")[0],
         ended=_ending(as_text(as_object(document.get("info")).get("exit_status"))),
+        environment=_environment(as_object(as_object(config.get("agent")).get("tools"))),
+        submission=as_text(as_object(document.get("info")).get("submission")) or None,
     )
     return [log]
+
+
+def _environment(tools: Object) -> LoggedEnvironment:
+    variables = {name: str(value) for name, value in as_object(tools.get("env_variables")).items()}
+    return LoggedEnvironment(
+        variables=variables,
+        action_seconds=as_number(tools.get("execution_timeout")) or None,
+        shell="bash",
+        state="kept",
+        submits_diff=True,
+    )
 
 
 def _ending(status: str) -> Ended | None:

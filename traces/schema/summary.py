@@ -9,12 +9,23 @@ from msgspec import Struct, structs
 
 from reheard.traces.schema.call import FORMAT_VERSION, CallStats, Source
 from reheard.traces.schema.grade import Grade, Result
-from reheard.traces.schema.outcome import Outcome
+from reheard.traces.schema.outcome import Outcome, State
 
 type Ended = Literal["finished", "step limit", "timeout", "crash"]
 
 STEP_LIMIT_EXIT_CODE = 75
 """A tool that exits with this is taken to have run out of steps, as `reheard agent` does."""
+
+
+class LoggedEnvironment(Struct, frozen=True, kw_only=True):
+    """How an imported log says that its actions were executed. None: it does not say."""
+
+    variables: dict[str, str] = {}
+    action_seconds: float | None = None
+    shell: Literal["bash", "sh"] | None = None
+    state: State | None = None
+    submits_diff: bool = False
+    """The grade is that of a diff, which is in `final.diff` if the run got so far."""
 
 
 class Summary(Struct, frozen=True, kw_only=True):
@@ -28,6 +39,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     labels: dict[str, str] = {}
     command: tuple[str, ...] = ()
     workspace: str | None = None
+    environment: LoggedEnvironment | None = None
     started: datetime | None = None
     finished: datetime | None = None
     ended: Ended | None = None

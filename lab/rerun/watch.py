@@ -1,0 +1,77 @@
+"""Follows a rerun from outside. It sees no actions, only their effects between requests."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TextIO
+
+from reheard.replay.rescore.evidence import Writes
+from reheard.replay.rescore.interference import Interference
+from reheard.sandbox.checkpoint import Checkpoint
+from reheard.sandbox.isolation.shell import failed_attempts
+from reheard.sandbox.replay_cache import ReplayCache
+from reheard.sandbox.workspace import Workspace
+
+
+@dataclass
+class Watch:
+    workspace: Workspace
+    cache: ReplayCache
+    interference: Interference
+    stack: ExitStack
+    refusals: Callable[[], int]
+    """How many requests the proxy has turned away, as not being model calls."""
+    writes: Writes = field(default_factory=Writes)
+    before_stale_reply: Checkpoint | None = None
+    doubt: str | None = None
+    """Why the first differing round may not have gone as it would outside the sandbox."""
+    later_doubt: str | None = None
+    tried_network: bool = False
+    """At any time after the tool's first request."""
+    _counters: TextIO | None = None
+    _attempts: int | None = None
+    _changes: dict[str, str | None] | None = None
+    _has_differed: bool = False
+
+    def attach(self, pid: int) -> None:
+        """Opens the counters of the sandbox's network, which then outlast its processes."""
+        with suppress(OSError):
+            file = Path(f"/proc/{pid}/net/snmp")
+            self._counters = self.stack.enter_context(file.open())
+
+    def on_round(self, report: str, *, differs: bool) -> None:
+        """Looks at the workspace after a round, before the next is answered."""
+        earlier, self._changes = self._changes, self.workspace.changes()
+        self.workspace.drop_racy_bytecode()
+        tried_network = self._has_tried_network()
+        self.tried_network |= tried_network
+        if earlier is None:
+            return
+        written = {name for name, _ in earlier.items() ^ self._changes.items()}
+        self.writes.note(written, recovered=differs)
+        doubt = self.interference.in_output(report) if differs else None
+        if tried_network and (differs or self._has_differed):
+            doubt = "the tool or an action tried to reach the network"
+        if self._has_differed:
+            self.later_doubt = self.later_doubt or doubt
+        else:
+            self.doubt = doubt
+        self._has_differed |= differs
+
+    def on_stale_reply(self) -> None:
+        if self.before_stale_reply is None:
+            self.before_stale_reply = self.checkpoint()
+
+    def checkpoint(self) -> Checkpoint:
+        checkpoint = self.workspace.tracker.checkpoint()
+        self.workspace.tracker.save(checkpoint, self.cache.contents)
+        return checkpoint
+
+    def _has_tried_network(self) -> bool:
+        earlier, self._attempts = self._attempts, self.refusals()
+        if self._counters:
+            self._counters.seek(0)
+            self._attempts += failed_attempts(self._counters.read())
+        is_new = earlier is not None and self._attempts > earlier
+        return is_new and not self.workspace.sandbox.setup.was_isolated
