@@ -68,7 +68,8 @@ class Environment:
             with suppress(OSError):
                 if not path.is_relative_to(self._root) and "__pycache__" not in path.parts:
                     stamps.append((str(path), path.stat().st_ctime_ns))
-        return hashlib.sha256(ascii((self.variables, self.mounts, stamps)).encode()).hexdigest()
+        state = self.variables, self.mounts, stamps, self._isolation.image_id
+        return hashlib.sha256(ascii(state).encode()).hexdigest()
 
     def _variables(self) -> dict[str, str]:
         had = {k: v for k, v in self._setup.variables.items() if not _NOT_PASSED_ON.fullmatch(k)}
@@ -88,6 +89,8 @@ class Environment:
 
     def _installations(self, programs: Iterable[str]) -> set[Path]:
         search_path = self._search_path()
+        if not self._isolation.runs_host_programs:
+            return set()
         if self._isolation.has_own_programs:
             return mounts.installations(programs, search_path)
         # A virtual environment in the workspace links to an interpreter outside it.

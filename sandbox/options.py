@@ -6,6 +6,8 @@ from pathlib import Path
 
 from msgspec import structs
 
+from reheard.sandbox.isolation.base import Isolation
+from reheard.sandbox.isolation.choose import choose
 from reheard.sandbox.isolation.limits import Limits
 from reheard.sandbox.run_setup import RunSetup
 from reheard.sandbox.workspace import Sandbox
@@ -26,6 +28,10 @@ class SandboxOptions:
         if self.image:
             words += ["--image", self.image]
         return words + [word for mount in self.mounts for word in ("--mount", str(mount))]
+
+    def isolation(self, setup: RunSetup) -> Isolation:
+        """Returns the isolation that `open` will use. Raises SandboxError if there is none."""
+        return choose(self.kind, self.image or setup.image)
 
     def open(
         self,

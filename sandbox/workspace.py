@@ -16,6 +16,8 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from msgspec import structs
+
 from reheard.common.errors import SandboxError
 from reheard.common.files import locked
 from reheard.common.text import one_line
@@ -62,9 +64,10 @@ class Sandbox:
         """
         if setup.start is None:
             raise SandboxError("the run has no snapshot of its workspace; give one with --task")
-        self.setup, self.start, self.root = setup, setup.start, Path(setup.root)
-        self.store = GitStore()
+        self.start, self.root = setup.start, Path(setup.root)
         self.isolation = choose(kind, setup.image)
+        self.setup = setup = structs.replace(setup, image=self.isolation.image or setup.image)
+        self.store = GitStore()
         self.limits = limits or Limits()
         self.details = self.start.read_details(self.store)
         self.environment = Environment(setup, self.isolation, programs, mounts, secret)

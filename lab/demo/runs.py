@@ -36,10 +36,10 @@ class Demo:
 
     @cached_property
     def sandbox(self) -> str:
-        """These commands are our own, so they may run where no sandbox can."""
+        """These commands are our own, so they may run without bubblewrap. No image is pulled."""
         try:
-            with Sandbox(setup_for(self.task)).fresh() as workspace, workspace.shell():
-                return "auto"
+            with Sandbox(setup_for(self.task), "bwrap").fresh() as workspace, workspace.shell():
+                return "bwrap"
         except SandboxError:
             return "none"
 

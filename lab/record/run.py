@@ -157,11 +157,11 @@ def _in_place(job: Job, recording: Recording, setup: RunSetup) -> None:
 
 
 def _on_a_copy(job: Job, recording: Recording, setup: RunSetup) -> None:
-    tool = sandboxed_command(setup)
+    tool = sandboxed_command(setup, job.sandbox.isolation(setup))
     sandbox = job.sandbox.open(
         setup, programs=tool.programs, mounts=tool.mounts, secret=[recording.folder]
     )
-    setup = structs.replace(setup, was_isolated=sandbox.isolation.is_isolated)
+    setup = structs.replace(sandbox.setup, was_isolated=sandbox.isolation.is_isolated)
     recording.seal(keys_for(setup.variables, recording.environment))
     with ExitStack() as stack:
         workspace = stack.enter_context(sandbox.fresh())

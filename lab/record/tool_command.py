@@ -11,6 +11,7 @@ from pathlib import Path
 
 from reheard.common.errors import InputError
 from reheard.sandbox.isolation import mounts
+from reheard.sandbox.isolation.base import Isolation
 from reheard.sandbox.run_setup import RunSetup
 
 _LAUNCHER = re.compile(
@@ -44,7 +45,7 @@ def tool_name(command: Sequence[str]) -> str:
     return re.sub(r"\.(py|[cm]?js|ts|sh)$", "", Path(command[entry_point(command)]).name)
 
 
-def sandboxed_command(setup: RunSetup) -> ToolCommand:
+def sandboxed_command(setup: RunSetup, isolation: Isolation) -> ToolCommand:
     """Finds what `setup.command` needs from outside the workspace.
 
     With no `launched_from` the command is a stranger's, and none of the files it names is mounted.
@@ -57,15 +58,36 @@ def sandboxed_command(setup: RunSetup) -> ToolCommand:
             _resolve(tool, index, setup, Path(setup.launched_from))
         for path in _files_in_scripts(setup, Path(setup.launched_from)):
             tool.mounts += mounts.with_siblings(path)
+    if isolation.has_own_programs:
+        _find_for_image(tool, setup, isolation)
+        return tool
     search_path = setup.task_variables.get("PATH") or setup.variables.get("PATH")
     on_host = shutil.which(tool.words[0], path=setup.variables.get("PATH"))
-    is_found = shutil.which(tool.words[0], path=search_path) and not setup.image
+    is_found = shutil.which(tool.words[0], path=search_path)
     if on_host and not is_found and mounts.may_mount(Path(on_host)):
-        tool.words[0] = on_host  # the task or its image has a PATH of its own
+        tool.words[0] = on_host  # the task has a PATH of its own
         tool.programs.append(on_host)
-    elif not (is_found or setup.image or "/" in tool.words[0]):
+    elif not (is_found or "/" in tool.words[0]):
         raise InputError(f"cannot run {tool.words[0]}: no such program; give a command after --")
     return tool
+
+
+def _find_for_image(tool: ToolCommand, setup: RunSetup, isolation: Isolation) -> None:
+    """Takes the tool from the image, and from the host only if the image lacks it."""
+    name = tool.words[0]
+    if "/" in name:
+        return
+    tool.programs.remove(name)
+    if shutil.which(name, path=setup.task_variables.get("PATH", "")) or isolation.has_program(name):
+        return
+    on_host = shutil.which(name, path=setup.variables.get("PATH"))
+    if not (on_host and isolation.runs_host_programs and mounts.may_mount(Path(on_host))):
+        raise InputError(
+            f"cannot run {name}: the image {isolation.image} has no such program; "
+            "name one that has it with --image"
+        )
+    tool.words[0] = on_host
+    tool.programs.append(on_host)
 
 
 def _resolve(tool: ToolCommand, index: int, setup: RunSetup, folder: Path) -> None:

@@ -51,6 +51,12 @@ class Isolation(ABC):
     is_isolated = True
     has_own_programs = False
     """Whether programs come from an image, and not from the host."""
+    runs_host_programs = True
+    """False where the sandbox is in a virtual machine."""
+    image: str | None = None
+    image_id: str | None = None
+    limit_counters = ":"
+    """A shell command, of builtins alone, whose output `resource_counted` reads."""
 
     @abstractmethod
     def invocation(self, layout: Layout, command: Sequence[str]) -> Invocation:
@@ -58,6 +64,18 @@ class Isolation(ABC):
 
     def has_overlays(self) -> bool:
         return False
+
+    def has_program(self, name: str) -> bool:
+        """Says whether the image has a program of its own by this name."""
+        return False
+
+    def resource_counted(self, counters: str) -> str | None:
+        """Names the resource whose limit the kernel has had to apply, if any."""
+        return None
+
+    def resource_that_ended(self, exit_code: int, output: str) -> str | None:
+        """Names the resource for lack of which the sandbox's own shell has ended, if any."""
+        return None
 
     def usage(self, launcher: int) -> Usage:
         """Measures what the processes under `launcher` use now."""

@@ -34,7 +34,9 @@ _START_SECONDS = 600  # an image may have to be pulled
 _FILE_SECONDS = 60
 _CLOSED = "5>&- 6>&- 7>&- 8>&-"
 """The descriptors of the kept interpreters' pipes, which a command must not inherit."""
-_STATISTICS = "set -- /proc/[0-9]*; echo $#; command -p cat /proc/net/snmp /proc/net/snmp6"
+_STATISTICS = (
+    "set -- /proc/[0-9]*; echo $#; {limit_counters}; command -p cat /proc/net/snmp /proc/net/snmp6"
+)
 _FAILED_ATTEMPTS = ("OutNoRoutes", "AttemptFails", "NoPorts")
 
 # In syntax that every Python reads. It runs the file `code` for each line that it is sent.
@@ -192,7 +194,9 @@ class Shell:
         assert self._process.stdin is not None
         token, output = self._token.decode(), Output(seconds, kept_bytes)
         has_own_network = self._isolation.is_isolated and not self._layout.network
-        statistics = _STATISTICS if has_own_network else ":"
+        statistics = ":"
+        if has_own_network:
+            statistics = _STATISTICS.format(limit_counters=self._isolation.limit_counters)
         report = f"printf '{token}%s\\n' \"$(echo $?; exec 2>&-; {statistics})\"{token}"
         with suppress(BrokenPipeError):  # it then reads as a sandbox that has ended
             self._process.stdin.write(f"{line}\n{report}\n".encode(errors="surrogateescape"))
@@ -203,9 +207,14 @@ class Shell:
             self.close()
             raise
         limit = limit or self._monitor.check_disk()
+        if resource := self._isolation.resource_counted(said or ""):
+            limit = self._layout.limits.exceeded(resource)
         if said is None or limit:
             self.close()
-            return Finished(exit_code_of(self._process), output.text(errors), limit)
+            code, text = exit_code_of(self._process), output.text(errors)
+            if not limit and (resource := self._isolation.resource_that_ended(code, text)):
+                limit = self._layout.limits.exceeded(resource)
+            return Finished(code, text, limit)
         exit_code, _, statistics = said.partition("\n")
         earlier_attempts = self._failed_attempts
         if has_own_network:

@@ -49,7 +49,7 @@ COMPACTING = {
     "claude": f"""sh -c "claude -p '{TASK}' --allowedTools Read Bash Agent"""
     """ && claude -c -p /compact && claude -c -p 'Go on' --allowedTools Read" """,
     "codex": "codex exec --dangerously-bypass-approvals-and-sandbox"
-    " -c model_provider=own -c 'model_providers.own={name=\"own\",env_key=\"CODEX_API_KEY\"}'"
+    ' -c model_provider=own -c \'model_providers.own={name="own",env_key="CODEX_API_KEY"}\''
     f" -c model_auto_compact_token_limit=20000 '{TASK}'",
 }
 
