@@ -115,13 +115,15 @@ def rerun(run: Run, job: Rerun, settings: Settings) -> Reran:
         recording.seal(keys_for(dummies, real), playback)
         todays.put_in(workspace)
         stack.enter_context(recording.running())
-        exit = run_sandboxed(recording, workspace, words, job.output, watch.attach)
+        exit = run_sandboxed(
+            recording, workspace, words, job.output, watch.attach, watch.use_counters
+        )
         playback.finish()
         recording.details.ended, recording.details.exit_code = exit.ended, exit.code
         on_round("", playback.stopped_early)
         todays.take_out(workspace)
         is_isolated = sandbox.isolation.is_isolated
-        kept = structs.replace(setup, end=workspace.tree(), was_isolated=is_isolated)
+        kept = structs.replace(sandbox.setup, end=workspace.tree(), was_isolated=is_isolated)
         recording.keep(kept, start)
         if setup.grader:
             aftermath = Aftermath(
@@ -199,7 +201,7 @@ def _sandbox(
 ) -> tuple[Sandbox, list[str], bool]:
     """Returns the sandbox, the command to run there, and whether new dependencies are shown."""
     assert setup.start is not None
-    tool = sandboxed_command(setup)
+    tool = sandboxed_command(setup, job.sandbox.isolation(setup))
     # A tool that runs from the workspace's own environment may need what was installed since.
     searched = " ".join([*tool.words, setup.variables.get("PATH", "")])
     shows_added = any(f"{name}/" in searched for name in setup.start.dependencies)

@@ -1,10 +1,10 @@
 """Follows a rerun from outside. It sees no actions, only their effects between requests."""
 
+import os
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TextIO
 
 from reheard.replay.rescore.evidence import Writes
 from reheard.replay.rescore.interference import Interference
@@ -29,7 +29,7 @@ class Watch:
     later_doubt: str | None = None
     tried_network: bool = False
     """At any time after the tool's first request."""
-    _counters: TextIO | None = None
+    _counters: Callable[[], str] = str
     _attempts: int | None = None
     _changes: dict[str, str | None] | None = None
     _has_differed: bool = False
@@ -37,8 +37,12 @@ class Watch:
     def attach(self, pid: int) -> None:
         """Opens the counters of the sandbox's network, which then outlast its processes."""
         with suppress(OSError):
-            file = Path(f"/proc/{pid}/net/snmp")
-            self._counters = self.stack.enter_context(file.open())
+            path = Path(f"/proc/{pid}/net/snmp")
+            file = self.stack.enter_context(path.open("rb"))
+            self.use_counters(lambda: os.pread(file.fileno(), 2**16, 0).decode())
+
+    def use_counters(self, read: Callable[[], str]) -> None:
+        self._counters = read
 
     def on_round(self, report: str, *, differs: bool) -> None:
         """Looks at the workspace after a round, before the next is answered."""
@@ -69,9 +73,10 @@ class Watch:
         return checkpoint
 
     def _has_tried_network(self) -> bool:
-        earlier, self._attempts = self._attempts, self.refusals()
-        if self._counters:
-            self._counters.seek(0)
-            self._attempts += failed_attempts(self._counters.read())
-        is_new = earlier is not None and self._attempts > earlier
-        return is_new and not self.workspace.sandbox.setup.was_isolated
+        if self.workspace.sandbox.setup.was_isolated:
+            return False
+        earlier, self._attempts = (
+            self._attempts,
+            self.refusals() + failed_attempts(self._counters()),
+        )
+        return earlier is not None and self._attempts > earlier

@@ -15,8 +15,8 @@ from reheard.common.jsonutil import as_object, loads_or_none
 from reheard.proxy.playback.divergence import Divergence, Request, differences, report_in
 from reheard.proxy.playback.imported import response_for
 from reheard.traces.ingest.capture import WEBSOCKET, Exchange
-from reheard.traces.ingest.threads import Threader, likeness
-from reheard.traces.schema.call import FORMAT_VERSION, Call, Header
+from reheard.traces.ingest.threads import Threader, likeness, thread_name
+from reheard.traces.schema.call import FORMAT_VERSION, Call, Header, Payload
 from reheard.traces.schema.messages import Prompt
 from reheard.traces.store.run import Run
 from reheard.traces.volatile import mask_volatile
@@ -66,6 +66,8 @@ class Playback:
         if not self._replies:
             raise InputError(f"run {run.id} holds no response to serve; try `replay --execute`")
         self.used_websockets = any(call.method == WEBSOCKET for call in attempts)
+        # A recording without threads' names was threaded without them, and must be matched so.
+        self._has_names = any(map(thread_name, attempts))
         self._threader = Threader()
         self._threads: dict[int, int] = {}
         """For each of the tool's threads, the recorded one."""
@@ -97,7 +99,7 @@ class Playback:
         if self._strict and self.divergences:
             raise NoReplyError("the run has left its recording, and --strict stops it there")
         try:
-            return self._match(wire, exchange.request.decoded().body, path)
+            return self._match(wire, exchange, path)
         except NoReplyError:
             if self.is_live:
                 return None
@@ -113,11 +115,14 @@ class Playback:
             detail = f"the tool stopped after round {served} of {max(rounds)}"
             self.divergences.append(Divergence(self._main, served + 1, "course", detail))
 
-    def _match(self, wire: Wire, body: bytes, path: str) -> RecordedResponse | None:
+    def _match(self, wire: Wire, exchange: Exchange, path: str) -> RecordedResponse | None:
+        body = exchange.request.decoded().body
         now = _request(wire, body, path)
         prompt = now.prompt
         self._asked += 1
-        asked = Call(v=FORMAT_VERSION, seq=self._asked, source="replayed")
+        headers = tuple(Header(*pair) for pair in exchange.request.headers if self._has_names)
+        request = Payload(headers=headers)
+        asked = Call(v=FORMAT_VERSION, seq=self._asked, source="replayed", request=request)
         placed, thread, is_new = self._place(asked, wire, prompt)
         round = placed.round or 0
         if thread is None:

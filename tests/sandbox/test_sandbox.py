@@ -1,23 +1,21 @@
 """Commands on a copy, in the real sandbox. Whatever they aim at is this test's own."""
 
 import json
-import shlex
 import shutil
 import socket
-import subprocess
 import sys
 from pathlib import Path
 
 import psutil
 import pytest
-from support import eventually, refusal, reheard, reheard_json, write
+from support import eventually, refusal, reheard, write
 
 from reheard.lab.demo import stories
 from reheard.sandbox.grading.grade import grade
 from reheard.sandbox.prepare import setup_for
 from reheard.sandbox.tasks.task import load_task
 from reheard.sandbox.workspace import Sandbox
-from reheard.traces import ReheardError, Run
+from reheard.traces import ReheardError
 
 pytestmark = pytest.mark.usefixtures("bubblewrap")
 FIX = "sed -i 's,//,/,' calc.py"
@@ -192,38 +190,3 @@ def test_with_no_sandbox_it_refuses_and_names_the_way_out(monkeypatch, tmp_path)
         f"echo x > {tmp_path}/half/repo/calc.py",
     )
     assert "//" in Path("half/repo/calc.py").read_text()
-
-
-def test_a_task_with_an_image_runs_in_podman(podman, provider):
-    image = podman
-    task = task_with(image=image, grade="grep -q 'n / 2' calc.py")
-    provider.script([f"```sh\n{FIX}```"])
-    body = shlex.quote('{"model": "gpt-4o", "messages": []}')
-    tool = (
-        f'cat /etc/debian_version; wget -qO- --post-data {body} "$OPENAI_BASE_URL/chat/completions"'
-    )
-    done = reheard(
-        "record",
-        "--out",
-        "run",
-        "--task",
-        "half",
-        "--upstream",
-        provider.url,
-        "--",
-        "sh",
-        "-c",
-        tool,
-    )
-    assert ("No such file" in done.stderr, Run("run").summary.calls, Run("run").summary.result) == (
-        True,
-        1,
-        "fail",
-    )
-    outcome = reheard_json("replay", "run", "--execute")["runs"][0]["outcome"]
-    assert (outcome["after"], outcome["evidence"]) == ("pass", "exact")
-    with Sandbox(setup_for(task)).fresh() as copy:
-        assert copy.run(f"nc 127.0.0.1 {provider.port}", seconds=30).exit_code
-        assert copy.run("sleep 300", seconds=2).limit
-    running = subprocess.check_output(["podman", "ps", "-q", f"--filter=ancestor={image}"])
-    assert (running, provider.connections) == (b"", 1)

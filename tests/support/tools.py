@@ -1,6 +1,7 @@
 """The third-party agents and parsers that some tests run. `make tools` installs them."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -12,6 +13,7 @@ PACKAGES = [
     "@openai/codex@0.177.4",
     "@anthropic-ai/claude-code@2.1.358",
     "@google/gemini-cli@0.72.0",
+    "cline@3.0.76",
 ]
 RELEASES = [
     "mini-swe-agent==1.17.5",
@@ -19,13 +21,14 @@ RELEASES = [
     "gptme==0.32.0",
     "smolagents==1.18.0",
     "smolagents==1.19.0",
+    "smolagents[openai]==1.20.0",
     "aider-chat==0.50.1",
     "aider-chat==0.86.1",
 ]
 
 
 def folder_of(requirement):
-    return HOME / "releases" / requirement.replace("==", "-")
+    return HOME / "releases" / re.sub(r"[^\w.]+", "-", requirement)
 
 
 if __name__ == "__main__":

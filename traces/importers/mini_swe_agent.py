@@ -13,7 +13,11 @@ from reheard.traces.redaction.redactor import MARKER
 from reheard.traces.schema.summary import Ended, LoggedEnvironment
 from reheard.traces.wires import WIRES, chat, responses
 
-_ENDINGS: dict[str, Ended] = {"Submitted": "finished", "LimitsExceeded": "step limit"}
+_ENDINGS: dict[str, Ended] = {
+    "Submitted": "finished",
+    "LimitsExceeded": "step limit",
+    "TimeExceeded": "timeout",
+}
 _SUBMITS_DIFF = re.compile(r"_FINAL_OUTPUT *&&[^\\]*(?:\bdiff\b|patch)")
 
 
@@ -71,7 +75,9 @@ def _entries(records: list[Object], dialogue: Dialogue) -> Iterator[Entry]:
     for record in records:
         extra = as_object(record.get("extra"))
         written = moment(record.get("timestamp") or extra.get("timestamp"))
-        if record.get("role") == "assistant" or record.get("object") == "response":
+        is_reply = record.get("role") == "assistant" or record.get("object") == "response"
+        # Version 2 keeps a reply that it rejected inside the message that reports the error.
+        if is_reply or as_object(extra.get("response")):
             response = as_object(extra.get("response")) or record
             wire = WIRES["responses" if "output" in response else "chat"]
             reading = wire.read_response(dumps(response).encode())
@@ -80,7 +86,9 @@ def _entries(records: list[Object], dialogue: Dialogue) -> Iterator[Entry]:
                 usage = structs.replace(usage, cost_usd=None)
             waited = (written - asked).total_seconds() * 1000 if asked and written else -1
             reply = reading.reply or as_reply(chat.read_message(record))
-            if isinstance(record.get("content"), str):  # the text that the agent itself parsed
+            if is_reply and isinstance(
+                record.get("content"), str
+            ):  # the text that the agent itself parsed
                 reply = structs.replace(reply, text=record["content"])
             yield dialogue.answer(
                 reply,
@@ -89,7 +97,7 @@ def _entries(records: list[Object], dialogue: Dialogue) -> Iterator[Entry]:
                 duration_ms=round(waited, 3) if waited >= 0 else None,
                 usage=usage,
             )
-        elif record.get("role") != "exit":
+        if not is_reply and record.get("role") != "exit":
             read_message = responses.read_item if "type" in record else chat.read_message
             dialogue.history.append(read_message(record))
         asked = written
