@@ -14,7 +14,7 @@ from threading import Thread
 
 import pytest
 from containers import add_busybox, add_program, imported
-from support import eventually, needs, refusal, reheard, reheard_json, write
+from support import REHEARD, eventually, needs, refusal, reheard, reheard_json, write
 
 from reheard.common.errors import SandboxError
 from reheard.sandbox.isolation.limits import Limits
@@ -217,3 +217,15 @@ def test_an_image_with_nothing_to_listen_with_says_what_to_add(monkeypatch):
             layout = sandbox.layout(workspace.scratch)
             with running_with_tunnel(sandbox.isolation, layout, 8080):
                 pass
+
+
+@pytest.mark.slow
+def test_a_signal_reaches_the_tool_and_is_not_taken_for_success(podman):
+    task()
+    tool = f'trap "{FIX}; exit" TERM; echo up; sleep 300 & wait'
+    command = [REHEARD, "record", "--out", "run", "--task", "half", "--", "sh", "-c", tool]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as recorder:
+        assert recorder.stdout.readline() == b"up\n"
+        recorder.terminate()
+    assert (recorder.returncode, Run("run").summary.result) == (143, "pass")
+    assert containers_of(podman) == []
