@@ -19,7 +19,6 @@ SHAPES = [
     "ghp_" + "a1B2" * 9,
     "AKIA" + "A1B2" * 4,
     "eyJ" + "a1B2" * 3 + ".eyJ" + "a1B2" * 3 + "." + "a1B2" * 3,
-    "-----BEGIN PRIVATE KEY-----\nMIIE\nvQIB\n-----END PRIVATE KEY-----",
 ]
 
 

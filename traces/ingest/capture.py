@@ -12,19 +12,21 @@ from reheard.common.jsonutil import as_object, as_text, is_too_deep, loads_or_no
 from reheard.common.limits import MAX_BODY_BYTES, MAX_DEPTH
 from reheard.traces.ingest.content_encoding import Decoded, decode
 from reheard.traces.ingest.redact_response import read_redacted
-from reheard.traces.providers import provider_at
-from reheard.traces.redaction.redactor import Redactor, string_fields
+from reheard.traces.providers import FREE_MODEL_PATTERN, provider_at
+from reheard.traces.redaction.redactor import Redactor
+from reheard.traces.redaction.streams import STRING_FIELD
 from reheard.traces.schema.call import FORMAT_VERSION, Call, CallError, Header, Payload, Source
 from reheard.traces.schema.messages import Prompt
-from reheard.traces.wires import Reading, wire_for
+from reheard.traces.wires import Reading
 from reheard.traces.wires.reader import error_message
+from reheard.traces.wires.recognize import model_without_wire, wire_of_exchange
 
 _KEPT_HEADER = re.compile(
     r"accept|content-(type|encoding)|user-agent|date|retry-after(-ms)?|x-should-retry"
     r"|(x-|apim-)?request-id|(x-|anthropic-)ratelimit-[\w-]+|anthropic-(version|beta)"
     r"|openai-(beta|version|processing-ms)|x-stainless-retry-count"
+    r"|x-claude-code-agent-id|thread-id|x-codex-parent-thread-id"
 )
-_UNBILLED_PATH = re.compile(r"count[-_]?tokens|/input_tokens$|/tokenize$|/api/show$", re.IGNORECASE)
 WEBSOCKET = "WEBSOCKET"
 """The method of a call that came as a message on one."""
 _PACE_POINTS = 32
@@ -90,7 +92,7 @@ def capture(exchange: Exchange, redactor: Redactor, *, raw: bool = False) -> Ent
     upstream = _capture(exchange.upstream, redactor, raw=raw)
     entry, served = _capture(exchange, redactor, raw=raw), upstream.call
     # The call is billed once, for the model that served it. A reply's name may leave out "free".
-    is_free = (served.requested_model or "").endswith("free")
+    is_free = re.search(FREE_MODEL_PATTERN, served.requested_model or "")
     call = msgspec.structs.replace(
         entry.call,
         model=served.requested_model if is_free else served.model,
@@ -103,9 +105,11 @@ def capture(exchange: Exchange, redactor: Redactor, *, raw: bool = False) -> Ent
 def _capture(exchange: Exchange, redactor: Redactor, *, raw: bool) -> Entry:
     address = urlsplit(exchange.url)
     path = unquote(address.path)
-    wire = wire_for(path) if exchange.method in ("POST", WEBSOCKET) else None
     request, response = exchange.request.decoded(), exchange.response.decoded()
     document = loads_or_none(request.body)
+    wire = None
+    if exchange.method in ("POST", WEBSOCKET):
+        wire = wire_of_exchange(path, request.body, document, b"" if raw else response.body)
 
     _learn(redactor, exchange, request.body, document)
     if wire is None:  # a login, perhaps
@@ -115,14 +119,17 @@ def _capture(exchange: Exchange, redactor: Redactor, *, raw: bool) -> Entry:
     if request_body != request.body:
         document = loads_or_none(request_body)
     prompt = wire.read_request(as_object(document), path) if wire and not raw else None
-    reading, cleared = read_redacted(None if raw else wire, response.body, redactor)
-    response_body = cleared or b""
+    reading, redacted_body = read_redacted(
+        None if raw else wire, response.body, redactor, request.body
+    )
+    response_body = redacted_body or b""
     is_request_whole = request.whole and not (document is None and is_too_deep(request.body))
-    is_response_whole = response.whole and cleared is not None and not reading.is_too_deep
+    is_response_whole = response.whole and redacted_body is not None and not reading.is_too_deep
 
-    requested = prompt.model if prompt else as_text(as_object(document).get("model")) or None
-    if _UNBILLED_PATH.search(path):
-        requested = None
+    if wire:
+        requested = prompt.model if prompt else as_text(as_object(document).get("model")) or None
+    else:
+        requested = model_without_wire(path, document)
     error = _error(exchange, reading, response_body, expects_reply=wire is not None)
     call = Call(
         v=FORMAT_VERSION,
@@ -154,11 +161,17 @@ def _capture(exchange: Exchange, redactor: Redactor, *, raw: bool) -> Entry:
 
 
 def _learn(redactor: Redactor, exchange: Exchange, body: bytes, document: object) -> None:
+    redactor.learn_ordinary([as_text(as_object(document).get("model"))])
     redactor.learn_headers([*exchange.request.headers, *exchange.response.headers])
-    redactor.learn_printed(body)
-    redactor.learn_fields(string_fields(body) if document is None else document)
+    redactor.learn_fields(_string_fields(body) if document is None else document)
     if document is None and "urlencoded" in exchange.request.header("content-type"):
         redactor.learn_form(body.decode(errors="replace"))
+
+
+def _string_fields(body: bytes) -> list[dict[str, str]]:
+    """Returns what can be made out of JSON that is cut short, or too deep to parse."""
+    fields = (field.groups() for field in STRING_FIELD.finditer(body))
+    return [{k.decode(): v.decode(errors="replace")} for k, v in fields if len(v) < 8192]
 
 
 def _error(
@@ -187,8 +200,9 @@ def _error(
 
 def _payload(side: Side, redactor: Redactor, *, whole: bool) -> Payload:
     kept = [(name, value) for name, value in side.headers if _KEPT_HEADER.fullmatch(name)]
-    values = redactor.scrub_text("\n".join(value for _, value in kept)).split("\n")
-    headers = tuple(Header(name, value) for (name, _), value in zip(kept, values, strict=False))
+    values = redactor.scrub_known("\n".join(value for _, value in kept).encode(errors="replace"))
+    lines = values.decode(errors="replace").split("\n")
+    headers = tuple(Header(name, value) for (name, _), value in zip(kept, lines, strict=False))
     return Payload(headers=headers, whole=whole)
 
 

@@ -1,6 +1,8 @@
 """Takes out of a trace the secrets that became known only after their lines were written, as when a
 tool prints a key and later signs in with it."""
 
+import math
+from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,10 +20,18 @@ from reheard.traces.store.find import DRAFT
 from reheard.traces.store.run import Run
 from reheard.traces.wires import WIRES
 
+_QUICK_BYTES = 64 * 2**20
 
-def scrub_again(writer: RunWriter, redactor: Redactor) -> None:
+
+def scrub_again(writer: RunWriter, redactor: Redactor, *, quickly: bool = False) -> None:
+    """Rewrites the trace if it holds a known secret.
+
+    With `quickly`, bodies are searched only up to a total size, since traffic waits meanwhile. The
+    lines are always searched, and have every message and reply.
+    """
     run = Run(writer.run.folder)
-    if not any(_holds_a_secret(run, call, redactor) for call in run.calls()):
+    texts = _texts(run, _QUICK_BYTES if quickly else math.inf)
+    if not any(map(redactor.find_known, texts)):
         return
     with TemporaryDirectory(prefix=DRAFT, dir=run.folder) as scratch:
         draft = RunWriter(Path(scratch), Summary(id=DRAFT))
@@ -30,17 +40,18 @@ def scrub_again(writer: RunWriter, redactor: Redactor) -> None:
         writer.take_trace_of(draft)
 
 
-def _holds_a_secret(run: Run, call: Call, redactor: Redactor) -> bool:
-    """A line has the text of all that is new in its bodies, if a wire could read them."""
-    texts = [encode(_without_bodies(call))]
-    if call.wire is None or call.error:
-        texts += [run.request_body(call) or b"", run.response_body(call) or b""]
-    return any(redactor.scrub(text) != text for text in texts)
+def _texts(run: Run, body_bytes: float) -> Iterator[bytes]:
+    for call in run.calls():
+        yield encode(_without_bodies(call))
+        if body_bytes > 0 or call.wire is None or call.error:
+            for body in run.request_body(call), run.response_body(call):
+                body_bytes -= len(body or b"")
+                yield body or b""
 
 
 def _scrubbed(run: Run, call: Call, redactor: Redactor) -> Entry:
     bodies = run.request_body(call) or b"", run.response_body(call) or b""
-    clean = msgspec.json.decode(redactor.scrub(encode(_without_bodies(call))), type=Call)
+    clean = msgspec.json.decode(redactor.scrub_known(encode(_without_bodies(call))), type=Call)
     entry = _entry(clean, *bodies, redactor)
     is_changed = clean != _without_bodies(call) or bodies != (
         entry.request_body,
@@ -55,10 +66,10 @@ def _scrubbed(run: Run, call: Call, redactor: Redactor) -> Entry:
 
 
 def _entry(call: Call, request: bytes, response: bytes, redactor: Redactor) -> Entry:
-    _, cleared = read_redacted(WIRES.get(call.wire or ""), response, redactor)
-    if cleared is None and call.response:
+    _, body = read_redacted(WIRES.get(call.wire or ""), response, redactor, request)
+    if body is None and call.response:
         call = structs.replace(call, response=structs.replace(call.response, whole=False))
-    return Entry(call, None, redactor.scrub(request), cleared or b"")
+    return Entry(call, None, redactor.scrub_known(request), body or b"")
 
 
 def _without_bodies[Holder: (Call, Bridged)](holder: Holder) -> Holder:

@@ -1,6 +1,5 @@
 """Writes a run's folder, one call at a time."""
 
-import fcntl
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any, Self
 from msgspec import structs
 
 from reheard.common.errors import InputError
+from reheard.common.files import lock
 from reheard.common.jsonutil import encode
 from reheard.traces.ingest.capture import Entry
 from reheard.traces.ingest.threads import Threader
@@ -40,7 +40,7 @@ class RunWriter:
             raise InputError(
                 f"cannot start a run in {folder}: {error.strerror}; name another folder with --out"
             ) from error
-        fcntl.flock(self._trace, fcntl.LOCK_EX)
+        lock(self._trace.fileno())
         self.run = Run(folder)
         self.run.save(summary)
         self._threader = Threader()
@@ -95,7 +95,7 @@ class RunWriter:
             self.run.summary = with_totals(summary, self.run.read(CallStats))
             try:
                 self.run.save(self.run.summary)
-            except OSError:  # a full disk still has the room that the first summary took
+            except OSError:  # a full disk still has the space that the first summary took
                 with (self.run.folder / SUMMARY).open("r+b") as file:
                     file.write(encode(self.run.summary))
                     file.truncate()

@@ -45,11 +45,24 @@ def list_in_store(run: Run) -> None:
 def find_runs(*names: str | os.PathLike[str]) -> list[Run]:
     """The runs named by folders (searched at any depth), ids, prefixes of ids, or `last`.
 
-    With no name, every run in the store.
+    With no name, every run in the store. A run whose recorder was killed is recovered.
     """
     folders = [folder for name in names for folder in _named(name)] if names else _stored()
     by_inode = {os.stat(folder)[1:3]: folder for folder in folders}
-    return list(map(Run, by_inode.values()))
+    runs = list(map(Run, by_inode.values()))
+    for run in runs:
+        if _has_stale_summary(run.location):
+            run.recover()
+    return runs
+
+
+def _has_stale_summary(folder: str) -> bool:
+    """A recorder that finishes writes the summary last, so that most runs need not be read."""
+    try:
+        summary, trace = os.stat(f"{folder}/{SUMMARY}"), os.stat(f"{folder}/{TRACE}")
+    except OSError:
+        return False
+    return summary.st_mtime_ns <= trace.st_mtime_ns or not trace.st_size
 
 
 def open_run(name: str | os.PathLike[str]) -> Run:
@@ -60,6 +73,8 @@ def open_run(name: str | os.PathLike[str]) -> Run:
 
 
 def _named(name: str | os.PathLike[str]) -> list[str]:
+    if not os.fspath(name).strip():  # as from a shell variable that was never set
+        raise InputError("a run's name is empty; give a folder, an id or `last`")
     path = Path(name).expanduser()
     if path.name in (TRACE, SUMMARY, TRANSCRIPT):
         path = path.parent
@@ -72,7 +87,7 @@ def _named(name: str | os.PathLike[str]) -> list[str]:
         return [max(stored, key=lambda folder: os.stat(f"{folder}/{TRACE}").st_mtime_ns)]
     wanted = os.fspath(name).lower()
     ids = {folder: os.path.basename(folder) for folder in stored}
-    matches = [folder for folder in stored if wanted and ids[folder].lower().startswith(wanted)]
+    matches = [folder for folder in stored if ids[folder].lower().startswith(wanted)]
     matches = [folder for folder in matches if ids[folder].lower() == wanted] or matches
     if len(matches) > 1:
         some = ", ".join(ids[folder] for folder in matches[:3])

@@ -1,19 +1,18 @@
 """Reads a run's folder. Reading executes nothing, whoever the run came from."""
 
 import codecs
-import fcntl
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, cached_property, partial, reduce
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from urllib.parse import unquote, urlsplit
 
 import msgspec
 
-from reheard.common.errors import TraceError
+from reheard.common.errors import ReheardError, TraceError
+from reheard.common.files import lock, write_atomic
 from reheard.common.jsonutil import as_count, as_object, encode, loads_or_none
 from reheard.common.limits import MAX_LINE_BYTES, MAX_SETTINGS_BYTES, check_size
 from reheard.traces.schema.call import FORMAT_VERSION, Call, CallStats
@@ -64,8 +63,6 @@ class Run:
         if stored and self._was_abandoned():
             summary = msgspec.structs.replace(summary, ended="crash", cut_short=True)
             self._warn(f"run {summary.id} was cut short: its recorder was killed")
-            with suppress(OSError):  # a read-only copy still opens
-                self.save(summary)
         return summary
 
     def calls(self) -> Iterator[Call]:
@@ -144,22 +141,25 @@ class Run:
         return request, self._unpack(call, call.bridged.response.zstd, self.response_body(call))
 
     def save(self, summary: Summary) -> None:
-        """Write the summary, and the transcript to go with it."""
-        self._replace(TRANSCRIPT, (f"{part}\n\n" for part in transcript(summary, self.calls())))
-        self._replace(SUMMARY, [msgspec.json.format(encode(summary).decode()), "\n"])
+        """Writes the summary, and the transcript to go with it."""
+        paragraphs = (f"{part}\n\n".encode() for part in transcript(summary, self.calls()))
+        write_atomic(self.folder / TRANSCRIPT, b"".join(paragraphs))
+        write_atomic(self.folder / SUMMARY, msgspec.json.format(encode(summary)) + b"\n")
         self.summary = summary
 
-    def _warn(self, notice: str) -> None:
-        self.notices.append(notice)
-        log.warning("%s", notice)
+    def recover(self) -> None:
+        """Writes the summary and transcript that a killed recorder left unfinished."""
+        # A read-only copy still opens, and a damaged one says so when it is read.
+        with suppress(OSError, ReheardError):
+            stored = self._stored_summary()
+            is_unfinished = stored and stored.ended is None and stored.source != "imported"
+            if is_unfinished and self._was_abandoned():
+                self.save(self.summary)
 
-    def _replace(self, name: str, texts: Iterable[str]) -> None:
-        with NamedTemporaryFile(
-            "w", encoding="utf-8", dir=self.folder, prefix=".", delete_on_close=False
-        ) as draft:
-            draft.writelines(texts)
-            draft.close()
-            Path(draft.name).replace(self.folder / name)
+    def _warn(self, notice: str) -> None:
+        if notice not in self.notices:
+            self.notices.append(notice)
+            log.warning("%s", notice)
 
     def _stored_summary(self) -> Summary | None:
         if not (file := self.folder / SUMMARY).is_file():  # a stranger's could be a pipe
@@ -183,11 +183,7 @@ class Run:
 
     def is_being_recorded(self) -> bool:
         with self.trace.open("rb") as trace:
-            try:
-                fcntl.flock(trace, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return True
-        return False
+            return not lock(trace.fileno(), shared=True, wait=False)
 
     def _check_version(self, version: int) -> None:
         if version > FORMAT_VERSION:
