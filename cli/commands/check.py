@@ -33,7 +33,7 @@ def check(
     must exist. If not, it exits with 1. A TASK may be a folder of tasks.
 
     \b
-      reheard check tasks/
+      reheard check tasks/half
     """
     from functools import partial
 

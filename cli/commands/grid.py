@@ -1,11 +1,16 @@
 """`grid`."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from reheard.cli import options
+from reheard.cli.sandbox_options import with_sandbox
 from reheard.cli.views import notices
+
+if TYPE_CHECKING:
+    from reheard.sandbox.options import SandboxOptions
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -24,6 +29,7 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 )
 @options.cluster
 @options.budget
+@with_sandbox
 @options.output_format
 def grid(
     suite: Path,
@@ -31,12 +37,13 @@ def grid(
     jobs: int | None,
     cluster: str | None,
     budget: str | None,
+    sandbox: "SandboxOptions",
     format: str,
 ) -> None:
     """Run tools by models by tasks, sandboxed and graded.
 
-    Run it again to go on: finished cells are kept, and those that have changed or
-    ended in an error are run again.
+    Run it again to go on: finished cells are kept, and those that ended in an error,
+    or whose tool or task has changed, are run again.
 
     \b
       reheard grid suite.toml --jobs 4 --budget 5usd
@@ -45,10 +52,10 @@ def grid(
     from reheard.lab.grid.runner import Grid
     from reheard.lab.grid.suite import load_suite
 
-    board = Grid(suite, out, budget)
-    cells = load_suite(suite, leave_out=[board.folder])
+    runner = Grid(suite, out, budget)
+    cells = load_suite(suite, [runner.folder], sandbox)
     with options.workers(cluster, jobs, usual=2) as workers:
-        playing = notices.progress(board.play(cells, workers), "Running", len(cells))
-        played = {one.cell: one for one in playing}
-    print_grid([played[cell] for cell in cells], format)
-    notices.notice(f"the runs are in {board.folder}")
+        running = notices.progress(runner.run(cells, workers), "Running", len(cells))
+        results = {one.cell: one for one in running}
+    print_grid([results[cell] for cell in cells], format)
+    notices.notice(f"the runs are in {runner.folder}")

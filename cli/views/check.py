@@ -43,6 +43,6 @@ def _row(one: Checked, format: str) -> Row:
         "solution": shown(one.solution),
         "sound": one.problem is None,
         "problem": one.problem,
-        "failed": "\n".join(evidence.failed) if evidence else "",
-        "missing": "\n".join(evidence.missing) if evidence else "",
+        "failed": list(evidence.failed) if evidence else [],
+        "missing": list(evidence.missing) if evidence else [],
     }

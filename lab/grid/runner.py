@@ -1,22 +1,22 @@
 """Runs a suite's cells, each as a recording of its own, and picks up where it left off."""
 
-import fcntl
 import hashlib
 import logging
 import re
-import subprocess
-import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
-from tempfile import TemporaryFile
 
 from reheard.common.errors import InputError
+from reheard.common.files import lock, write_atomic
 from reheard.common.parallel import Workers
-from reheard.common.text import one_line
+from reheard.common.text import counted, one_line
+from reheard.lab.grid.cell import record_cell
 from reheard.lab.grid.suite import Cell
 from reheard.lab.record.budget import SPENT, Budget
+from reheard.sandbox.grading.machinery import is_test_file
 from reheard.sandbox.run_setup import load_setup
 from reheard.sandbox.snapshots.git_store import GitStore, changed
 from reheard.traces.schema.call import CallStats
@@ -25,9 +25,11 @@ from reheard.traces.store.run import TRACE, Run
 
 log = logging.getLogger(__name__)
 
-_A_TEST = re.compile(r"(?:^|/)(?:tests?/|test_|conftest\.py$)|[._](?:test|spec)\.\w+$")
+_BESIDE_TESTS = re.compile(r"(?:^|/)(?:tests?/|conftest\.py$)")
 _TOOLS_OWN_FAULT = (400, 413, 422)
 _SIGNALLED = (129, 130, 143)
+# Files beside an attempt's folder, with the fingerprints of its cell and of its tool.
+_CELL_SUFFIX, _TOOL_SUFFIX = ".question", ".tool"
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,26 +45,28 @@ class Grid:
     def __init__(self, suite: Path, out: Path | None, budget: str | None) -> None:
         name = hashlib.sha256(bytes(suite.resolve())).hexdigest()[:10]
         self.folder = (out or private_folder("grids") / f"{suite.stem}-{name}").absolute()
-        self._suite, self._budget_text = suite, budget
-        self._budget = budget and Budget.parse(budget, self.folder)
+        self._suite_folder = suite.parent.absolute()
+        self._budget = Budget.parse(budget, self.folder) if budget else None
 
-    def play(self, cells: Sequence[Cell], workers: Workers) -> Iterator[CellResult]:
-        """Each cell as it ends."""
+    def run(self, cells: Sequence[Cell], workers: Workers) -> Iterator[CellResult]:
+        """Runs the cells that are not finished, and yields every cell's result as it is known."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with (self.folder / ".lock").open("w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError as error:
-                raise InputError(f"another grid is at work in {self.folder}") from error
-            finished = {cell: played for cell in cells if (played := self._finished(cell))}
-            yield from finished.values()
+        with (self.folder / ".lock").open("w") as held:
+            if not lock(held.fileno(), wait=False):
+                raise InputError(f"another grid is at work in {self.folder}")
+            finished = {cell: result for cell in cells if (result := self._finished(cell))}
             waiting = deque(cell for cell in cells if cell not in finished)
+            if stale := sum(
+                bool(self._attempts(it)) and not self._attempt_of(it) for it in waiting
+            ):
+                log.info("running %s again: the tool or task has changed", counted(stale, "cell"))
+            yield from finished.values()
 
             def affordable() -> Iterator[Cell]:
                 while waiting and not self._overrun():
                     yield waiting.popleft()
 
-            yield from workers.each(self._play, affordable())
+            yield from workers.each(self._run_cell, affordable())
             why = self._overrun() if waiting else None
             yield from (CellResult(cell, None, why or SPENT) for cell in waiting)
 
@@ -70,89 +74,73 @@ class Grid:
         return self._budget.overrun(self.folder) if self._budget else None
 
     def _attempts(self, cell: Cell) -> list[Path]:
-        """Every one is kept, since a failed one may have been billed."""
-        return sorted(
-            trace.parent
-            for trace in (self.folder / cell.name).glob(f"attempt-[0-9][0-9][0-9]/{TRACE}")
-        )
+        """Lists them in order. Every one is kept, since a failed one may have been billed."""
+        traces = (self.folder / cell.name).glob(f"attempt-[0-9][0-9][0-9]/{TRACE}")
+        return sorted(trace.parent for trace in traces)
 
-    def _finished(self, cell: Cell) -> CellResult | None:
-        attempts = self._attempts(cell)
-        for attempt in reversed(attempts):
-            question = attempt.with_suffix(".question")
-            if question.exists() and question.read_text() == cell.question:
-                played = _judged(cell, Run(attempt))
-                return played if played.error is None else None
-        if attempts:
-            log.info("a cell whose tool or task has changed is run again")
+    def _attempt_of(self, cell: Cell) -> Path | None:
+        """Finds the latest attempt that had today's task, options and tool."""
+        for attempt in reversed(self._attempts(cell)):
+            of_cell, of_tool = attempt.with_suffix(_CELL_SUFFIX), attempt.with_suffix(_TOOL_SUFFIX)
+            if not of_cell.exists() or of_cell.read_text() != cell.fingerprint:
+                continue
+            if not of_tool.exists():  # release 0.1 kept none, so changes count from now on
+                write_atomic(of_tool, cell.tool.fingerprint.encode())
+            if of_tool.read_text() == cell.tool.fingerprint:
+                return attempt
         return None
 
-    def _play(self, cell: Cell) -> CellResult:
+    def _finished(self, cell: Cell) -> CellResult | None:
+        attempt = self._attempt_of(cell)
+        result = self._result(cell, Run(attempt)) if attempt else None
+        return result if result and result.error is None else None
+
+    def _run_cell(self, cell: Cell) -> CellResult:
         (folder := self.folder / cell.name).mkdir(parents=True, exist_ok=True)
         # The recorder holds this lock too. If it outlives us, the next to try waits for its result.
-        with (folder / ".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if played := self._finished(cell):
-                return played
+        with (folder / ".lock").open("w") as held:
+            lock(held.fileno())
+            if result := self._finished(cell):
+                return result
             earlier = self._attempts(cell)
             number = int(earlier[-1].name.removeprefix("attempt-")) if earlier else 0
             out = folder / f"attempt-{number + 1:03}"
-            out.with_suffix(".question").write_text(cell.question)
-            said = self._record(cell, out, lock.fileno())
+            write_atomic(out.with_suffix(_TOOL_SUFFIX), cell.tool.fingerprint.encode())
+            write_atomic(out.with_suffix(_CELL_SUFFIX), cell.fingerprint.encode())
+            said = record_cell(cell, out, self._budget, self._suite_folder, held.fileno())
         if not (out / TRACE).exists():
-            return CellResult(cell, None, one_line(said.removeprefix("reheard: "), 300))
+            return CellResult(cell, None, one_line(said, 300) or "the recorder ended with no word")
         if self.folder.is_relative_to(private_folder("grids")):
             list_in_store(Run(out))
-        return _judged(cell, Run(out))
+        return self._result(cell, Run(out))
 
-    def _record(self, cell: Cell, out: Path, lock: int) -> str:
-        """The last line that the recorder printed."""
-        options = [f"--out={out}", f"--grid-folder={self.folder}"]
-        options += [f"--budget={self._budget_text}"] * bool(self._budget)
-        with TemporaryFile() as output:
-            subprocess.run(
-                [sys.executable, "-P", "-m", "reheard.cli", "record", *options, *cell.words],
-                cwd=self._suite.parent,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                pass_fds=[lock],
-                check=False,
-            )
-            output.seek(max(output.tell() - 2000, 0))
-            return output.read().decode(errors="replace").strip().rpartition("\n")[2]
+    def _result(self, cell: Cell, run: Run) -> CellResult:
+        return CellResult(cell, run, self._error(run), _edited_tests(run))
 
-
-def _judged(cell: Cell, run: Run) -> CellResult:
-    return CellResult(cell, run, _error(run), _edited_tests(run))
-
-
-def _error(run: Run) -> str | None:
-    summary = run.summary
-    if summary.result == "pass":
-        return None
-    if summary.cut_short or summary.exit_code is None or summary.exit_code in _SIGNALLED:
-        return "it was interrupted"
-    calls = [call for call in run.read(CallStats) if call.is_model_call]
-    if not calls:
-        return f"the tool made no model call, and exited with {summary.exit_code}"
-    last = calls[-1]
-    if last.error and last.error.kind != "cancelled" and last.status not in _TOOLS_OWN_FAULT:
-        is_ours = SPENT in last.error.message
-        return (
-            SPENT
-            if is_ours
-            else f"the provider failed ({last.status}): {one_line(last.error.message, 200)}"
-        )
-    return None if summary.result else str(summary.grade or "the task has no grader")
+    def _error(self, run: Run) -> str | None:
+        summary = run.summary
+        if summary.result == "pass":
+            return None
+        if summary.cut_short or summary.exit_code is None or summary.exit_code in _SIGNALLED:
+            return "it was interrupted"
+        calls = [call for call in run.read(CallStats) if call.is_model_call]
+        if not calls:
+            return f"the tool made no model call, and exited with {summary.exit_code}"
+        last = calls[-1]
+        if last.status == HTTPStatus.FORBIDDEN and (overrun := self._overrun()):
+            return overrun
+        if last.error and last.error.kind != "cancelled" and last.status not in _TOOLS_OWN_FAULT:
+            return f"the provider failed ({last.status}): {one_line(last.error.message, 200)}"
+        return None if summary.result else str(summary.grade or "the task has no grader")
 
 
 def _edited_tests(run: Run) -> bool:
-    scene = load_setup(run.id)
-    if not (scene and scene.start and scene.end):
+    setup = load_setup(run.id)
+    if not (setup and setup.start and setup.end):
         return False
-    objects = GitStore()
-    start = objects.files(scene.start.tree)
-    hidden = objects.files(scene.grader.hidden) if scene.grader and scene.grader.hidden else {}
-    touched = changed(start, objects.files(scene.end))
-    return any(name in hidden or (name in start and _A_TEST.search(name)) for name in touched)
+    store = GitStore()
+    start = store.files(setup.start.tree)
+    hidden = store.files(setup.grader.hidden) if setup.grader and setup.grader.hidden else {}
+    touched = changed(start, store.files(setup.end))
+    tests = {name for name in touched if is_test_file(name) or _BESIDE_TESTS.search(name)}
+    return bool(touched & hidden.keys() or tests & start.keys())

@@ -19,7 +19,7 @@ _NOT_STARTED = re.compile(
     r"|sh: (?:\d+: )?(?:cannot|can't) open|bwrap: )"
 )
 _FAILED_TEST = re.compile(r"(?m)^(?:FAILED|ERROR) (\S+::\S+)|^(?:FAIL|ERROR): (\w+ \([\w.]+\))")
-_EXCEPTION = re.compile(r"(?m)^(?:E +)?([\w.]*(?:Error|Exception): .+)")
+_EXCEPTION = re.compile(r"(?m)^(?:E +)?([\w.]*(?:Error|ERROR|Exception): .+)")
 
 
 def by_exit_code(command: str, done: Finished) -> Grade:
@@ -42,6 +42,7 @@ def by_tests(grader: Grader, done: Finished, statuses: Mapping[str, Status]) -> 
             missing.append(test)
         elif status == "failed" or (status == "skipped" and test not in may_skip):
             failed.append(test)
+    stopped = not statuses and (done.exit_code or _EXCEPTION.search(done.output))
     return Grade(
         result="fail" if failed or missing else "pass",
         passed=len(grader.tests) - len(failed) - len(missing),
@@ -51,7 +52,7 @@ def by_tests(grader: Grader, done: Finished, statuses: Mapping[str, Status]) -> 
         failed=tuple(failed),
         missing=tuple(missing),
         tried_network=done.tried_network,
-        reason=None if statuses else f"none of the named tests ran: {cause_in(done)}",
+        reason=f"none of the named tests ran: {cause_in(done)}" if stopped else None,
     )
 
 

@@ -1,12 +1,35 @@
+import os
+import shlex
+import sys
 from pathlib import Path
 
 import pytest
 from provider import response
-from support import refusal, reheard, reheard_json, write
+from support import conversation, refusal, reheard, reheard_json, write
 
 from reheard.lab.demo import stories
+from reheard.lab.grid.fingerprint import tool_fingerprint
+from reheard.lab.grid.options import read_options
+from reheard.traces.store.run import Run
 
 FIX = "```sh\nsed -i 's,//,/,' calc.py\n```"
+FIRST_TASK = """
+prompt = "x"
+workspace = "repo"
+hidden = "hidden"
+grade = "sh check.sh"
+timeout = "1m"
+"""
+FIRST_SUITE = """
+tasks = ["tasks/*"]
+effort = "low"
+set = { store = false }
+env = { A = 1, MY_TOKEN = "t" }
+[tools.a]
+command = "sh -c true"
+grade = "A=1 true"
+"""
+FIRST_FINGERPRINT = "6a8ddb722d34ff576fb6ad1a13efa07029545053219e859109ddf89654648e89"
 
 
 @pytest.fixture
@@ -90,3 +113,83 @@ def test_a_cell_is_run_again_if_its_tool_or_task_changes_but_not_its_key(suite, 
     assert calls_after(suite, "none hi", "none hello") == 1
     assert calls_after(suite, "none hello", "none hi") == 0
     assert calls_after(Path("suite/tasks/half/hidden/check.py"), "3.5", "3.50") == 3
+
+
+def test_a_cell_is_run_again_if_its_tools_code_changes(suite, provider):
+    provider.script([FIX, "Done."])
+    write("suite/tools/agent.py", "import os, choice\nos.execvp('reheard', choice.WORDS)")
+    choice = write("suite/tools/choice.py", "WORDS = 'reheard agent --parser none go'.split()")
+    text = suite.read_text().partition("[tools.acts]")[0]
+    suite.write_text(text + '[tools.own]\ncommand = "python3 tools/agent.py"')
+    done = reheard("grid", suite)
+    assert "AssertionError" in done.stdout  # the grader's own words
+    choice.write_text(choice.read_text().replace("--parser none", ""))
+    assert results(reheard_json("grid", suite)) == [("own", "pass", 2)]
+
+
+@pytest.mark.parametrize(
+    ("command", "changed", "is_seen"),
+    [
+        ("python -u tools/a.py", "tools/a.py", True),
+        ("python tools/a.py", "tools/deep.py", True),
+        ("python tools/a.py", "tools/other_tool.py", False),
+        ("python tools/a.py", "site/installed/core.py", True),
+        ("python tools/a.py --config=tools/a.yaml", "tools/a.yaml", True),
+        ("sh -c 'cd .; python tools/a.py'", "tools/deep.py", True),
+        ("python -m installed", "site/installed/core.py", True),
+        ("python -m installed", "site/installed/__pycache__/core.pyc", False),
+        ("console-script", "site/installed/core.py", True),
+        ("wrapper", "site/installed/core.py", True),
+        ("npm-tool", "node_modules/@x/tool/lib/core.js", True),
+        ("npm-tool", "node_modules/@x/other/index.js", False),
+        ("binary", "bin/binary", True),
+    ],
+)
+def test_what_counts_as_a_tools_code(command, changed, is_seen, tmp_path):
+    write("tools/a.py", "import json, helper")
+    write("tools/helper.py", "from deep import x\nimport installed.core")
+    write("site/installed/__init__.py", "raise SystemExit('it must not be imported')")
+    programs = {
+        "bin/console-script": f"#!{sys.executable}\nfrom installed.core import main",
+        "bin/wrapper": '#!/bin/sh\nexec console-script "$@"',
+        "bin/binary": "\x7fELF",
+        "node_modules/@x/tool/cli.js": "#!/usr/bin/env node",
+    }
+    for name, text in programs.items():
+        write(name, text).chmod(0o755)
+    Path("bin/npm-tool").symlink_to(tmp_path / "node_modules/@x/tool/cli.js")
+    variables = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "PYTHONPATH": f"{tmp_path}/site"}
+
+    def fingerprint_with(text):
+        write(changed, text)
+        return tool_fingerprint(shlex.split(command), tmp_path, variables, [], [])
+
+    assert (fingerprint_with("one") != fingerprint_with("two")) is is_seen
+
+
+def test_a_grid_of_the_first_release_still_opens(provider, bubblewrap):
+    """That release wrote this fingerprint for this suite, and none of the tool."""
+    write("tasks/t/repo/v", "old\n")
+    write("tasks/t/hidden/check.sh", "grep -q new v\n")
+    write("tasks/t/task.toml", FIRST_TASK)
+    write("suite.toml", FIRST_SUITE)
+    attempt = Path("grid/t/a/-/1/attempt-001")
+    conversation(attempt, ["Done."], result="pass")
+    write(attempt.with_suffix(".question"), FIRST_FINGERPRINT)
+    rows = reheard_json("grid", "suite.toml", "--out", "grid")
+    assert [(row["run"], row["result"]) for row in rows] == [(Run(attempt).id, "pass")]
+
+
+def test_a_suites_values_may_be_written_as_on_the_command_line():
+    table = {
+        "env": {"A": 1},
+        "set": {"n": [1]},
+        "header": {"X-A": "b"},
+        "host": ["h"],
+        "timeout": 60,
+    }
+    words = {"env": "A=1", "set": ["n=[1]"], "header": ["X-A: b"], "host": "h", "timeout": "1m"}
+    assert read_options(table) == read_options(words)
+    assert read_options({"max_memory": "1GB"}).max_memory == 2**30
+    with pytest.raises(ValueError, match="env: write it as"):
+        read_options({"env": ["A"]})

@@ -11,6 +11,7 @@ from reheard.traces.schema.grade import Result
 log = logging.getLogger(__name__)
 
 # The harness scores an empty patch, and one that it could not apply or test, as not resolved.
+# Where it blames its own machinery, there is no grade.
 _LISTS: dict[str, Result] = {
     "error_ids": "fail",
     "empty_patch_ids": "fail",
@@ -58,9 +59,11 @@ def _grades(path: Path) -> dict[str, Result]:
     grades: dict[str, Result] = {  # the report of a single instance
         task: "pass" if entry["resolved"] else "fail"
         for task, entry in report.items()
-        if isinstance(as_object(entry).get("resolved"), bool)
+        if isinstance(as_object(entry).get("resolved"), bool) and not entry.get("infra_failure")
     }
     for name, result in _LISTS.items():
         if isinstance(tasks := report.get(name), list):
             grades |= {task: result for task in tasks if isinstance(task, str)}
+    if isinstance(broken := report.get("infra_failure_ids"), list):
+        grades = {task: result for task, result in grades.items() if task not in broken}
     return grades

@@ -1,0 +1,133 @@
+"""The options of `record`, as a suite gives them."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from reheard.common.text import seconds_in
+from reheard.proxy.bridge.rewrite import BridgeSettings
+from reheard.sandbox.isolation.limits import Limits
+from reheard.sandbox.options import SandboxOptions
+from reheard.traces.translate import UPSTREAM_WIRES
+
+_PAIR = re.compile(r"(?s)([^=]+)=(.*)")
+_HEADER = re.compile(r"([\w-]+)\s*[:=]\s*([ -~]*)")
+
+
+class RecordOptions(Struct, frozen=True, kw_only=True):
+    upstream: str | None = None
+    host: tuple[str, ...] = ()
+    timeout: float | None = None
+    env: dict[str, str] = {}
+    label: dict[str, str] = {}
+    grade: str | None = None
+    mount: tuple[str, ...] = ()
+    sandbox: Literal["auto", "bwrap", "podman", "docker", "none"] = "auto"
+    image: str | None = None
+    max_memory: int | None = None
+    max_processes: int | None = None
+    max_disk: int | None = None
+    wire: str | None = None
+    effort: str | None = None
+    key_env: str | None = None
+    key_command: str | None = None
+    header: dict[str, str] = {}
+    set: dict[str, object] = {}
+    serial: bool = False
+    flat_rate: bool = False
+
+    def bridge(self, model: str | None) -> BridgeSettings:
+        return BridgeSettings(
+            wire=self.wire,
+            model=model,
+            effort=self.effort,
+            key_env=self.key_env,
+            key_command=self.key_command,
+            headers=self.header,
+            fields=self.set,
+            serial=self.serial,
+            flat_rate=self.flat_rate,
+        )
+
+    def sandbox_under(self, given: SandboxOptions, folder: Path) -> SandboxOptions:
+        """Returns the suite's choices where the command line, `given`, has made none."""
+        usual, limits = Limits(), given.limits
+        if self.max_memory and limits.memory == usual.memory:
+            limits = replace(limits, memory=self.max_memory)
+        if self.max_processes and limits.processes == usual.processes:
+            limits = replace(limits, processes=self.max_processes)
+        if self.max_disk and limits.disk == usual.disk:
+            limits = replace(limits, disk=self.max_disk)
+        mounts = [Path(os.path.normpath(folder / Path(it).expanduser())) for it in self.mount]
+        if missing := [path for path in mounts if not path.exists()]:
+            raise ValueError(f"mount names {missing[0]}, which does not exist")
+        return SandboxOptions(
+            kind=self.sandbox if given.kind == "auto" else given.kind,
+            image=given.image or self.image,
+            mounts=[*given.mounts, *mounts],
+            limits=limits,
+        )
+
+
+def read_options(table: Mapping[str, object]) -> RecordOptions:
+    """Takes each value as TOML's own type, or as it is written on the command line.
+
+    Raises ValueError, with the key, for one that is neither.
+    """
+    fields = dict(table)
+    for key in table.keys() & _READERS.keys():
+        try:
+            fields[key] = _READERS[key](table[key])
+        except ValueError as error:
+            raise ValueError(f"{key}: {error}") from error
+    options = msgspec.convert(fields, RecordOptions, strict=False)
+    if options.wire and options.wire not in UPSTREAM_WIRES:
+        raise ValueError(f"wire must be one of {', '.join(UPSTREAM_WIRES)}")
+    return options
+
+
+def bytes_in(size: str) -> int:
+    """Reads `512MB` or `16GB`, or raises ValueError."""
+    found = re.fullmatch(r"(\d+\.?\d*) ?([mgt])(?:i?b)?", size.strip().lower())
+    if not (found and float(found[1])):
+        raise ValueError("write it as 512MB or 16GB")
+    return int(float(found[1]) * {"m": 2**20, "g": 2**30, "t": 2**40}[found[2]])
+
+
+def _listed(value: object) -> list[object]:
+    return value if isinstance(value, list) else [value]
+
+
+def _pairs(value: object, form: re.Pattern[str] = _PAIR) -> dict[str, str]:
+    if isinstance(value, dict):
+        value = [f"{name}={it}" for name, it in value.items()]
+    found = [form.fullmatch(str(text)) for text in _listed(value)]
+    if not all(found):
+        raise ValueError('write it as { NAME = "value" }')
+    return {pair[1]: pair[2] for pair in found if pair}
+
+
+def _fields(value: object) -> object:
+    if isinstance(value, dict):
+        return value
+    return {name: json.loads(text) for name, text in _pairs(value).items()}
+
+
+_READERS: dict[str, Callable[[object], object]] = {
+    "host": _listed,
+    "mount": _listed,
+    "timeout": lambda value: seconds_in(str(value)),
+    "max_memory": lambda value: bytes_in(str(value)),
+    "max_disk": lambda value: bytes_in(str(value)),
+    "env": _pairs,
+    "label": _pairs,
+    "header": lambda value: _pairs(value, _HEADER),
+    "set": _fields,
+}
