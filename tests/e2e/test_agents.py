@@ -8,11 +8,11 @@ from pathlib import Path
 import agents
 import pytest
 import tools
-from support import PROJECT, commit_all, offline, release, write
+from support import PROJECT, commit_all, needs, offline, release, write
 
 from reheard.traces import Run
 
-pytestmark = pytest.mark.usefixtures("bubblewrap")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("bubblewrap")]
 
 
 def run_offline(tmp_path, *words, folder):
@@ -68,13 +68,30 @@ def test_a_real_tool_works_through_a_chat_upstream(name, tmp_path):
     }
 
 
+def test_interactive_codex_is_recorded_each_time_and_works_without_us(tmp_path):
+    needs("tmux", "tmux")
+    write("work/hello.txt", "Greetings from the file.")
+    commit_all("work")
+    story = f"""
+        import os, sys, tempfile
+        sys.path.append({str(PROJECT / "tests/support")!r})
+        import agents
+        with tempfile.TemporaryDirectory() as os.environ["TMUX_TMPDIR"]:  # a server of its own
+            agents.interactive_codex()
+        """
+    run_offline(tmp_path, write("story.py", story).absolute(), folder="work")
+    for name in "first", "second", "third":
+        said = [message.text for call in Run(name).calls() for message in call.messages]
+        assert any("Greetings from the file." in text for text in said), name
+
+
 def test_the_fair_fight_of_the_examples(tmp_path):
     shutil.copytree(PROJECT / "examples/fair-fight", "fight")
     write(
         "story.py",
         f"""
         import pathlib, sys
-        sys.path.append({str(PROJECT / "tests")!r})
+        sys.path.append({str(PROJECT / "tests/support")!r})
         import agents
         with agents.Provider() as provider:
             provider.answer = agents.scripted("sed -i 's,//,/,' calc.py")

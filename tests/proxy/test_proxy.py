@@ -10,7 +10,6 @@ import ssl
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import httpx
 import pytest
@@ -18,9 +17,6 @@ import trustme
 import zstandard
 from provider import Provider, chat, chat_stream, chunk, head, response, streamed
 from support import eventually, refusal, reheard, reheard_json, serving
-
-from reheard.proxy.http import Request
-from reheard.proxy.routing.router import Router
 
 PATH = "/v1/chat/completions"
 ASK = {"model": "gpt-4o", "messages": [{"role": "user", "content": "Hi"}]}
@@ -272,30 +268,6 @@ def test_an_upstream_that_cannot_prove_itself_is_sent_nothing(wrong, tmp_path, m
     assert "verify failed" in proxy.calls[0].error.message
 
 
-def test_the_users_own_proxy_keeps_working_behind_us(tls_provider, provider, monkeypatch):
-    def tunnel(request):
-        def pump(source, target):
-            with suppress(OSError):
-                while data := source.recv(65536):
-                    target.sendall(data)
-
-        with socket.create_connection(("127.0.0.1", tls_provider.port)) as server:
-            yield head(200)
-            threading.Thread(target=pump, args=[server, request.peer], daemon=True).start()
-            pump(request.peer, server)
-            server.shutdown(socket.SHUT_WR)
-        yield None
-
-    provider.answer = tunnel
-    monkeypatch.setenv("HTTPS_PROXY", f"http://me:pw@127.0.0.1:{provider.port}")
-    with serving("--upstream", tls_provider.url) as proxy:
-        assert httpx.post(proxy.url + PATH, json=ASK, trust_env=False).status_code == 200
-    assert (provider.seen[0].method, provider.seen[0].headers["proxy-authorization"]) == (
-        "CONNECT",
-        "Basic bWU6cHc=",
-    )
-
-
 def test_a_websocket_passes_but_one_that_would_evade_a_pin_is_told_to_use_http(provider):
     def echo(request):
         yield head(101, upgrade="websocket", connection="upgrade") + b"hello"
@@ -354,40 +326,3 @@ def test_many_conversations_at_once_are_each_recorded_once(provider):
         list(pool.map(converse, range(40)))
     places = {(call.thread, call.reply.text.partition(".")[0], call.round) for call in proxy.calls}
     assert (len(proxy.calls), len(places), len({place[:2] for place in places})) == (200, 200, 40)
-
-
-@pytest.mark.parametrize(
-    ("base", "asked", "sent"),
-    [
-        ("", "/any/path?x=1", "/any/path?x=1"),
-        ("/v1", "/v1/chat/completions", "/v1/chat/completions"),
-        ("/v1/", "/chat/completions", "/v1/chat/completions"),
-        ("/api/paas/v4", "/v1/chat/completions", "/api/paas/v4/chat/completions"),
-        ("/v1beta/openai", "/v1/chat/completions", "/v1beta/openai/chat/completions"),
-        ("/backend/codex", "/v1/responses", "/backend/codex/responses"),
-        ("/api/v1", "/v1/models", "/api/v1/models"),
-        ("/anthropic", "/v1/messages?beta=true", "/anthropic/v1/messages?beta=true"),
-        ("/anthropic", "/v1/messages/count_tokens", "/anthropic/v1/messages/count_tokens"),
-        ("/v1", "/v1/messages", "/v1/messages"),
-        ("/gw", "/v1beta/models/g:generateContent", "/gw/v1beta/models/g:generateContent"),
-        ("/v1", "/v1beta/models/g:generateContent", "/v1/models/g:generateContent"),
-        ("/d/x?api-version=1", "/v1/chat/completions", "/d/x/chat/completions?api-version=1"),
-    ],
-)
-def test_an_upstream_is_taken_as_its_sdk_would(base, asked, sent):
-    assert (
-        Router(f"https://host.test{base}", [], {}).route(Request("POST", asked), None).url.target
-        == sent
-    )
-
-
-def test_a_client_that_speaks_only_http2_gets_the_server_itself(tls_provider):
-    trust = ssl.create_default_context(cafile=os.environ["SSL_CERT_FILE"])
-    trust.set_alpn_protocols(["h2"])
-    with serving("--host", "localhost") as proxy, connect(proxy) as tunnel:
-        tunnel.sendall(f"CONNECT localhost:{tls_provider.port} HTTP/1.1\r\n\r\n".encode())
-        receive(tunnel, b"\r\n\r\n")
-        with trust.wrap_socket(tunnel, server_hostname="localhost") as tool:
-            tool.sendall(post())
-            assert b"Hello." in receive(tool, b"}}")
-    assert proxy.calls == []

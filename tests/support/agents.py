@@ -4,8 +4,10 @@ Run by path, offline, it records one tool, stops the model, and reruns the recor
 """
 
 import json
+import shlex
 import subprocess
 import sys
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from msgspec import structs
@@ -121,6 +123,35 @@ def scripted(command="cat hello.txt"):
 def shell(line):
     print("$", line, flush=True)
     subprocess.run(line, shell=True, check=True, stdin=subprocess.DEVNULL, timeout=150)
+
+
+def converse_in_tmux(command):
+    """Gives an interactive Codex the task, and quits once the model has answered."""
+    shell(f"tmux new -d -x 120 -y 40 {shlex.quote(f'{command} {TASK!r}')}")
+    shell("timeout 100 sh -c 'until tmux capture-pane -p | grep \"It is done\"; do sleep .3; done'")
+    shell("tmux send-keys /quit; sleep 1; tmux send-keys Enter")
+    shell("while tmux has-session; do sleep .3; done")
+
+
+def interactive_codex():
+    """Records it twice, uses it without us, and records it while its own daemon is running."""
+    codex = "codex --dangerously-bypass-approvals-and-sandbox"
+    with Provider() as provider:
+        provider.answer = scripted()
+        shell("echo dummy | codex login --with-api-key")
+        Path("~/.codex/config.toml").expanduser().write_text(
+            f'openai_base_url = "{provider.url}/v1"\ncheck_for_update_on_startup = false\n'
+            f'[projects."{Path.cwd()}"]\ntrust_level = "trusted"\n'
+        )
+        record = f"reheard record --host {provider.url} --out"
+        try:
+            converse_in_tmux(f"{record} ../first -- {codex}")
+            converse_in_tmux(f"{record} ../second -- sh -c 'exec {codex} \"$0\"'")
+            converse_in_tmux(codex)
+            shell("codex app-server daemon version | grep '\"running\"'")
+            converse_in_tmux(f"{record} ../third -- {codex}")
+        finally:
+            shell("tmux capture-pane -p; tmux kill-server; codex app-server daemon stop")
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ class Provider(socketserver.ThreadingTCPServer):
     """`answer` takes a request and returns bytes, or yields them. A yielded None hangs up."""
 
     daemon_threads = True
-    request_queue_size = 256
+    request_queue_size = 2048
 
     def __init__(self, certificate=None):
         super().__init__(("127.0.0.1", 0), _Handler)

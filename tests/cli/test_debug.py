@@ -1,0 +1,54 @@
+"""Faults are one line, unless a traceback is asked for."""
+
+import subprocess
+import sys
+
+import pytest
+from support import REHEARD, reheard, write
+
+# `record`, with a fault planted in the relay.
+FAULTY = """
+from reheard.cli.main import main
+from reheard.proxy.state import ProxyState
+ProxyState.route = lambda *_: 1 / 0
+main()
+"""
+
+
+def stderr_of(*command):
+    return subprocess.run(command, capture_output=True, text=True, check=False).stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "has_traceback"),
+    [
+        ([REHEARD, "cost", "nothing"], False),
+        ([REHEARD, "--debug", "cost", "nothing"], True),
+        ([REHEARD, "cost", "nothing", "--debug"], True),
+        (["env", "REHEARD_DEBUG=1", REHEARD, "cost", "nothing"], True),
+        (["env", "REHEARD_DEBUG=0", REHEARD, "cost", "nothing"], False),
+    ],
+)
+def test_an_error_that_ends_a_command(command, has_traceback):
+    said = stderr_of(*command)
+    assert ("Traceback" in said) is has_traceback
+    assert said.splitlines()[-1].startswith("reheard: no such run")
+
+
+@pytest.mark.parametrize("switch", [[], ["--debug"]])
+def test_a_fault_that_the_proxy_survives(switch):
+    tool = "sh", "-c", 'curl -s "$HTTPS_PROXY"'
+    said = stderr_of(sys.executable, write("faulty.py", FAULTY), "record", *switch, "--", *tool)
+    assert "a fault in the proxy ended a call: ZeroDivisionError" in said
+    assert ("faulty.py" in said) is bool(switch)
+
+
+def test_a_full_store_is_named(monkeypatch):
+    script = (
+        'mkdir disk; mount -t tmpfs -o size=64k none disk; cat /dev/zero >disk/filler 2>&-; "$@"'
+    )
+    on_a_full_disk = ["unshare", "--mount", "--map-root-user", "sh", "-c", script, "sh"]
+    monkeypatch.setenv("REHEARD_HOME", "disk")
+    said = reheard("record", "--", "true", prefix=on_a_full_disk, code=2).stderr
+    assert "disk is full; free some space" in said
+    assert "REHEARD_HOME" in said
