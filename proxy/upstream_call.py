@@ -13,6 +13,7 @@ from reheard.traces.ingest.capture import Exchange
 from reheard.traces.schema.call import CallError
 from reheard.traces.translate.base import UntranslatableError
 from reheard.traces.wires import Wire
+from reheard.traces.wires.recognize import model_without_wire
 
 
 class UpstreamCall:
@@ -25,7 +26,7 @@ class UpstreamCall:
         self._pending: Future[str | None] | None = None
         """The budget's verdict, or a new key."""
         self._may_renew_key = shared.bridge.settings.key_command is not None
-        self._must_ask_budget = wire is not None
+        self._must_ask_budget = shared.over_budget is not None and self._is_billed()
         self._held = b""
         """The start of a response, until its status shows that the tool is to get it."""
         self.outgoing, self.tap = self._prepare()
@@ -82,6 +83,13 @@ class UpstreamCall:
             if not (self.tap.complete or self.tap.ends_at_close):
                 self.tap.exchange.fault = fault
             self.tap.close()
+
+    def _is_billed(self) -> bool:
+        if self._wire:
+            return True
+        _, document = self._request.content()
+        is_recorded = self._shared.router.is_recorded(self._url.origin)
+        return is_recorded and model_without_wire(self._url.path, document) is not None
 
     def _prepare(self) -> tuple[UpstreamRequest, ResponseTap | None]:
         request, bridge, exchange = self._request, self._shared.bridge, self._exchange

@@ -3,6 +3,7 @@
 import shlex
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import click
@@ -11,6 +12,7 @@ from reheard.cli.views.grade import grade_lines
 from reheard.cli.views.notices import folded, notice
 from reheard.cli.views.outcome import explained
 from reheard.common.text import counted, one_line, printable
+from reheard.lab.record.named_runs import named_runs
 from reheard.lab.record.session import Recorded
 from reheard.traces.schema.call import Call, CallStats
 from reheard.traces.store.run import Run
@@ -47,6 +49,15 @@ def say_outcome(recorded: Recorded) -> None:
         for line in grade_lines(summary.grade):
             click.echo(f"  {line}", err=True)
     notice(f"run {summary.id} is in {recorded.run.folder}")
+
+
+def say_served(recorded: Recorded) -> None:
+    """Prints the outcome of each run that a standing proxy kept."""
+    named = named_runs(recorded.run)
+    if recorded.run.summary.calls or not named:
+        say_outcome(recorded)
+    for run in named:
+        say_outcome(replace(recorded, run=run))
 
 
 def say_rerun(original: Run, reran: "Reran") -> None:

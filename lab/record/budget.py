@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from reheard.common.errors import InputError
+from reheard.lab.record.named_runs import named_runs
 from reheard.traces.store.find import find_runs
 from reheard.traces.store.run import TRACE, Run
 
@@ -33,18 +34,13 @@ class Budget:
         """Returns why no further call may be made, or None. Calls under way are not counted."""
         from reheard.analysis.bill import Bill
 
-        folders = [self.folder] if self.folder else _with_named_runs(run_folder)
-        folders = [folder for folder in folders if any(folder.rglob(TRACE))]
-        bill = Bill(find_runs(*folders) if folders else [])
+        folder = self.folder or run_folder
+        runs = find_runs(folder) if any(folder.rglob(TRACE)) else []
+        if runs and self.folder is None:
+            runs += named_runs(Run(run_folder))
+        bill = Bill(runs)
         if self.unit == "cost_usd" and bill.lacks_a_price():
             return f"{SPENT}, for all that is known: a model has no price; limit tokens or calls"
         spend = bill.total()
         spent = bill.answered_calls() if self.unit == "calls" else getattr(spend, self.unit) or 0
         return SPENT if spent >= self.limit else None
-
-
-def _with_named_runs(run_folder: Path) -> list[Path]:
-    """Adds the runs that `serve` keeps beside its own, for calls under `/run/NAME/`."""
-    if not (run_folder / TRACE).exists():
-        return []
-    return [run_folder, *run_folder.absolute().parent.glob(f"*-{Run(run_folder).id}")]

@@ -60,10 +60,14 @@ def test_record_passes_a_signal_on_after_it_has_priced_a_call(provider):
     reheard("record", *options, "--", sys.executable, write("tool.py", tool))
 
 
-def test_a_budget_counts_the_named_runs_too(provider):
+def test_a_budget_counts_the_named_runs_and_holds_back_embeddings_too(provider):
     with serving("--upstream", provider.url, "--budget", "2 calls") as proxy:
         got = [httpx.post(f"{proxy.url}/run/{name}{PATH}", json=ASK).status_code for name in "abc"]
-    assert got == [200, 200, 403]
+        embedding = {"model": "text-embedding-3-small", "input": "Hi"}
+        got.append(httpx.post(f"{proxy.url}/v1/embeddings", json=embedding).status_code)
+        got.append(httpx.get(f"{proxy.url}/v1/models").status_code)
+    assert got == [200, 200, 403, 403, 200]
+    assert all(f"run {name}-{proxy.run.id} is in" in proxy.said for name in "ab")
 
 
 @pytest.mark.slow
