@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from reheard.cli.commands import (
+    addon,
     agent,
     analyze,
     audit,
@@ -120,6 +121,7 @@ for command in (
     demo.demo,
     record.record,
     serve.serve,
+    addon.addon,
     import_.import_,
     runs.runs,
     analyze.analyze,

@@ -3,7 +3,6 @@
 import binascii
 from collections.abc import Iterator
 from dataclasses import replace
-from http import HTTPStatus
 from urllib.parse import unquote, urlsplit
 
 from msgspec import structs
@@ -15,16 +14,14 @@ from reheard.common.jsonutil import (
     as_object,
     as_objects,
     as_text,
-    loads_or_none,
 )
 from reheard.traces.importers.base import Log, LogFile, moment
 from reheard.traces.ingest.capture import Entry, Exchange, Side, capture
+from reheard.traces.ingest.model_traffic import is_model_traffic
 from reheard.traces.ingest.socket_calls import SocketCalls
-from reheard.traces.providers import provider_at
 from reheard.traces.redaction.redactor import Redactor
 from reheard.traces.schema.call import CallError
 from reheard.traces.wires import wire_for
-from reheard.traces.wires.recognize import wire_of_exchange
 
 
 def read(file: LogFile) -> list[Log]:
@@ -44,7 +41,7 @@ def _entries(entries: list[Object]) -> Iterator[Entry]:
         wire = wire_for(path)
         if wire and wire.has_websocket and (messages := entry.get("_webSocketMessages")):
             exchanges += _socket_calls(exchange, as_objects(messages))
-        elif wire and exchange.method == "POST" and _is_model_call(exchange, path):
+        elif wire and is_model_traffic(exchange):
             exchanges.append(exchange)
     for exchange in sorted(exchanges, key=lambda one: one.started + one.duration):
         captured = capture(exchange, redactor)
@@ -53,22 +50,6 @@ def _entries(entries: list[Object]) -> Iterator[Entry]:
             captured.call, started=started, first_token_ms=None, queue_ms=None, pace=()
         )
         yield replace(captured, call=call)
-
-
-def _is_model_call(exchange: Exchange, path: str) -> bool:
-    """Asks for more than the proxy does, since a browser's archive holds any site's traffic."""
-    request, response = exchange.request.decoded().body, exchange.response.decoded().body
-    document = loads_or_none(request)
-    wire = wire_of_exchange(path, request, document, response)
-    if wire is None:
-        return False
-    if wire.is_request is None or provider_at(urlsplit(exchange.url).hostname or ""):
-        return True
-    reading = wire.read_response(response)
-    if reading.usage or reading.first_token_offset is not None:
-        return True
-    has_failed = exchange.status != HTTPStatus.OK or reading.error is not None or not response
-    return has_failed and wire.is_request(as_object(document))
 
 
 def _socket_calls(upgrade: Exchange, messages: list[Object]) -> Iterator[Exchange]:

@@ -45,10 +45,15 @@ def wire_of_exchange(path: str, body: bytes, document: object, response: bytes) 
 def model_without_wire(path: str, document: object) -> str | None:
     """Returns the model that is given work in a format that no wire reads, as for embeddings."""
     request = as_object(document)
-    if _INPUT_FIELDS.isdisjoint(request) or wire_for(path) or counts_tokens(path):
+    if wire_for(path) or counts_tokens(path) or not may_be_for_a_model(path):
         return None
+    return None if _INPUT_FIELDS.isdisjoint(request) else as_text(request.get("model")) or None
+
+
+def may_be_for_a_model(path: str) -> bool:
+    """Whether a POST to this path is worth a look at its body."""
     is_api = API_VERSION.search(path) or _MODEL_ENDPOINT.search(path)
-    return (as_text(request.get("model")) or None) if is_api else None
+    return bool(is_api or wire_for(path)) or counts_tokens(path)
 
 
 def counts_tokens(path: str) -> bool:

@@ -1,0 +1,1 @@
+"""The mitmproxy addon: records inside a user's own mitmdump or mitmweb, on public hooks."""
