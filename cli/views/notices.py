@@ -11,6 +11,8 @@ import click
 
 DEBUG_VARIABLE = "REHEARD_DEBUG"
 
+_UNDER_THE_PROXY = ("mitmproxy", "asyncio")  # these catch a fault of ours, and only log it
+
 
 class _Notices(logging.Handler):
     """Prints each distinct message of the log once."""
@@ -23,10 +25,14 @@ class _Notices(logging.Handler):
         self.shows_tracebacks = False
 
     def emit(self, record: logging.LogRecord) -> None:
-        is_ours = record.name.startswith("reheard")
-        if not (is_ours or self.shows_tracebacks):
+        if self.shows_tracebacks:
+            message = self.format(record)
+        elif record.name.startswith("reheard"):
+            message = record.getMessage()
+        elif record.exc_info and record.name.startswith(_UNDER_THE_PROXY):
+            message = f"a fault in the proxy: {record.exc_info[1]!r}; see --debug"
+        else:
             return
-        message = self.format(record) if self.shows_tracebacks else record.getMessage()
         if message in self.seen:
             return
         self.seen.add(message)

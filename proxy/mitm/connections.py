@@ -82,6 +82,8 @@ class ConnectionHandler:
                 elif isinstance(command, commands.OpenConnection | commands.RequestWakeup):
                     self._pending.add(task := self._loop.create_task(self._await(command)))
                     task.add_done_callback(self._pending.discard)
+                elif isinstance(command, commands.Log):  # such as why a TLS handshake failed
+                    log.debug("%s", command.message)
 
     async def _await(self, command: commands.OpenConnection | commands.RequestWakeup) -> None:
         if isinstance(command, commands.RequestWakeup):

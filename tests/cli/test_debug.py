@@ -6,11 +6,11 @@ import sys
 import pytest
 from support import REHEARD, reheard, write
 
-# `record`, with a fault planted in the relay.
+# `record`, with a fault planted in the proxy.
 FAULTY = """
 from reheard.cli.main import main
-from reheard.proxy.state import ProxyState
-ProxyState.route = lambda *_: 1 / 0
+from reheard.proxy.mitm import engine
+engine.{} = lambda *_: 1 / 0
 main()
 """
 
@@ -36,10 +36,12 @@ def test_an_error_that_ends_a_command(command, has_traceback):
 
 
 @pytest.mark.parametrize("switch", [[], ["--debug"]])
-def test_a_fault_that_the_proxy_survives(switch):
-    tool = "sh", "-c", 'curl -s "$HTTPS_PROXY"'
-    said = stderr_of(sys.executable, write("faulty.py", FAULTY), "record", *switch, "--", *tool)
-    assert "a fault in the proxy ended a call: ZeroDivisionError" in said
+@pytest.mark.parametrize("place", ["ProxyState.route", "Relay"])  # in our layer; in a hook
+def test_a_fault_that_the_proxy_survives(switch, place):
+    faulty = write("faulty.py", FAULTY.format(place))
+    tool = "sh", "-c", 'curl -s --max-time 2 "$HTTPS_PROXY"'
+    said = stderr_of(sys.executable, faulty, "record", *switch, "--", *tool)
+    assert "ZeroDivisionError" in said
     assert ("faulty.py" in said) is bool(switch)
 
 

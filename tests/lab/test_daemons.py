@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from support import eventually, needs, reheard, write
 
+from reheard.proxy.forwarder import ForwardingRoutes, forwarder
 from reheard.traces import Run
 
 # For each line on the pipe `asks`, it posts to that URL, with the environment of its start.
@@ -72,6 +73,13 @@ def test_a_daemon_is_not_led_to_an_upstream_past_its_budget(ask, provider):
 def test_a_tool_that_leaves_nothing_leaves_no_forwarder():
     done = reheard("record", "--", "sh", "-c", 'echo "$HTTPS_PROXY"')
     assert (is_listening(done.stdout), "left" in done.stderr) == (False, False)
+
+
+def test_a_proxy_gives_the_interpreter_its_switch_interval_back():
+    before = sys.getswitchinterval()
+    with forwarder(socket.create_server(("127.0.0.1", 0)), ForwardingRoutes(None, []), {}):
+        assert sys.getswitchinterval() < before
+    assert sys.getswitchinterval() == pytest.approx(before)
 
 
 def test_tmux_keeps_its_session_and_gets_the_users_variables_back(provider, monkeypatch):

@@ -1,3 +1,5 @@
+"""Many calls, and very deep ones."""
+
 import json
 import os
 import random
