@@ -5,16 +5,12 @@ import re
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import click
 
 from reheard.cli import options
 
-if TYPE_CHECKING:
-    from reheard.lab.record.session import Settings
-
-proxy_options = options.together(
+_proxy_options = options.together(
     click.option(
         "--out",
         type=click.Path(path_type=Path),
@@ -46,7 +42,9 @@ def _headers(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]
     return {header[1]: header[2] for header in found if header}
 
 
-def _fields(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, Any]:
+def _fields(
+    ctx: click.Context, param: click.Parameter, values: tuple[str, ...]
+) -> dict[str, object]:
     try:
         return {name: json.loads(text) for name, text in options.pairs(ctx, param, values).items()}
     except ValueError as error:
@@ -55,7 +53,7 @@ def _fields(ctx: click.Context, param: click.Parameter, values: tuple[str, ...])
         ) from error
 
 
-bridge_options = options.together(
+_bridge_options = options.together(
     click.option(
         "--wire",
         type=click.Choice(["chat", "responses"]),
@@ -86,6 +84,12 @@ bridge_options = options.together(
     click.option("--serial", is_flag=True, help="One call at a time, across processes."),
     click.option("--flat-rate", is_flag=True, help="Dollars are list-price equivalents."),
     options.budget,
+    click.option(
+        "--max-repeats",
+        type=click.IntRange(min=2),
+        metavar="N",
+        help="Stop once a step, or a cycle of steps, has been repeated N times with one result.",
+    ),
     click.option("--grid-folder", type=click.Path(path_type=Path), hidden=True),
 )
 
@@ -93,8 +97,8 @@ bridge_options = options.together(
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     """Gives a command the proxy's options, and passes them to it as one argument, `settings`."""
 
-    @proxy_options
-    @bridge_options
+    @_proxy_options
+    @_bridge_options
     @wraps(command)
     def with_options(
         *,
@@ -113,6 +117,7 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
         serial: bool,
         flat_rate: bool,
         budget: str | None,
+        max_repeats: int | None,
         grid_folder: Path | None,
         **own_options: object,
     ) -> None:
@@ -138,22 +143,12 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
             labels=labels,
             bridge=bridge,
             budget=Budget.parse(budget, grid_folder) if budget else None,
+            max_repeats=max_repeats,
             listed=grid_folder is None,  # a grid's cells are found through its folder
         )
         command(settings=settings, **own_options)
 
     return with_options
-
-
-def settings_from(given: dict[str, Any]) -> "Settings":
-    from reheard.lab.record.budget import Budget
-    from reheard.lab.record.session import BridgeSettings, Settings
-
-    budget = given["budget"] and Budget.parse(given["budget"], given["grid_folder"])
-    bridge = options.build(BridgeSettings, given)
-    # A grid's cells are found through its folder.
-    listed = given["grid_folder"] is None
-    return options.build(Settings, given | {"bridge": bridge, "budget": budget, "listed": listed})
 
 
 tool_options = options.together(

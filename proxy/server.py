@@ -34,7 +34,6 @@ class Proxy:
     ) -> None:
         """A `listener` is served in place of a new socket at `address` and `port`."""
         self.shared, self.router = shared, shared.router
-        self.addon = shared
         self.environment = environment
         """The user's own, with their proxy and their certificates."""
         self._trust = Trust(environment)
@@ -62,6 +61,10 @@ class Proxy:
     def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
         """Returns what to add to a tool's environment for its model calls to come here."""
         return proxy_variables(self.router, environment) | self._trust.for_tool()
+
+    def refusals(self) -> int:
+        """Returns how often a sandboxed tool has asked for the network."""
+        return self.shared.refusals
 
     def also_serve(self, listener: socket.socket) -> None:
         """Takes connections from a socket that listens elsewhere, such as inside a sandbox."""

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from http import HTTPStatus
-from typing import Protocol
+from typing import NoReturn, Protocol
 from urllib.parse import unquote
 
 from reheard.proxy.background import Background
@@ -21,8 +21,6 @@ from reheard.traces.providers import provider_at
 from reheard.traces.schema.call import CallError
 
 log = logging.getLogger(__name__)
-
-_NO_NETWORK = "the sandbox has no network, and only model calls are served"
 
 
 class RefusedError(Exception):
@@ -41,7 +39,7 @@ class ProxyState:
     recorder: Recorder | None
     """None for a proxy that only forwards."""
     bridge: Bridge
-    sealed: bool = False
+    model_calls_only: bool = False
     """For a sandboxed tool, anything but a model call is refused, or its network would be on."""
     keys: Keys | None = None
     playback: Playback | None = None
@@ -54,10 +52,12 @@ class ProxyState:
     """Hosts that the tool asked for without being recorded."""
     distrusting: set[str] = field(default_factory=set)
     """Hosts for which the tool refused our certificate."""
+    refusals: int = 0
+    """How often a sandboxed tool has asked for something other than a model call."""
 
     def serve_model_calls_only(self, keys: Keys, playback: Playback | None = None) -> None:
         """Sets the proxy up for a sandboxed tool, which holds dummy keys."""
-        self.sealed, self.keys, self.playback = True, keys, playback
+        self.model_calls_only, self.keys, self.playback = True, keys, playback
 
     @property
     def steers_calls(self) -> bool:
@@ -70,10 +70,12 @@ class ProxyState:
 
     def route(self, request: Request, tunnel: Origin | None) -> Route:
         """Returns where a request goes. Raises NoRouteError or RefusedError."""
-        route = self.router.route(request, tunnel, reads_body=self.sealed or self.steers_calls)
+        route = self.router.route(
+            request, tunnel, reads_body=self.model_calls_only or self.steers_calls
+        )
         bridge = self.bridge
-        if self.sealed and (route.wire is None or ".." in unquote(route.url.path)):
-            raise RefusedError(HTTPStatus.FORBIDDEN, _NO_NETWORK)
+        if self.model_calls_only and (route.wire is None or ".." in unquote(route.url.path)):
+            self._refuse_the_network()
         is_origin_form = request.target.startswith("/")
         if bridge.token and not (is_origin_form and bridge.admits(request, route.url)):
             raise RefusedError(HTTPStatus.UNAUTHORIZED, "give the proxy's token as the API key")
@@ -95,8 +97,8 @@ class ProxyState:
             raise RefusedError(HTTPStatus.FORBIDDEN, "a shared proxy serves only its base URL")
         if not is_opened:
             self.passed_by[origin.authority] += 1
-            if self.sealed:
-                raise RefusedError(HTTPStatus.FORBIDDEN, _NO_NETWORK)
+            if self.model_calls_only:
+                self._refuse_the_network()
 
     def lets_http2_pass(self, origin: Origin) -> bool:
         """Decides on a client that speaks only HTTP/2 to a recorded host, and tells the user.
@@ -104,7 +106,7 @@ class ProxyState:
         Its traffic cannot be read, so it passes only where that evades nothing the user asked for.
         """
         evades_upstream = self.router.upstream and provider_at(origin.host)
-        passes = not (self.sealed or self.steers_calls or evades_upstream)
+        passes = not (self.model_calls_only or self.steers_calls or evades_upstream)
         outcome = (
             "its traffic passed unread, and is in neither the trace nor the bill"
             if passes
@@ -116,6 +118,12 @@ class ProxyState:
             outcome,
         )
         return passes
+
+    def _refuse_the_network(self) -> NoReturn:
+        self.refusals += 1
+        raise RefusedError(
+            HTTPStatus.FORBIDDEN, "the sandbox has no network, and only model calls are served"
+        )
 
     def _takes_websockets(self) -> bool:
         if self.playback and not self.playback.is_live:

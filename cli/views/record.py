@@ -18,7 +18,7 @@ from reheard.traces.schema.call import Call, CallStats
 from reheard.traces.store.run import Run
 
 if TYPE_CHECKING:
-    from reheard.lab.rerun import Reran
+    from reheard.lab.rerun.run import Reran
 
 
 def say_ready(address: str, variables: Mapping[str, str]) -> None:

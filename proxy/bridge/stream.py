@@ -10,7 +10,7 @@ from reheard.traces.ingest.capture import Exchange
 from reheard.traces.schema.call import Header
 from reheard.traces.translate.base import Answer, Words, Writer
 from reheard.traces.wires import Wire
-from reheard.traces.wires.events import read_events
+from reheard.traces.wires.events import read_events, server_sent
 
 _PASSED_HEADERS = ("retry-after", "retry-after-ms", "x-request-id", "x-should-retry")
 _WHOLE_EVENTS = re.compile(rb"(?s).*(?:\n\r?\n|\r\r)")
@@ -86,7 +86,7 @@ class Translation:
             if last:
                 text += "]"
         else:
-            text = "".join(map(_server_sent, events))
+            text = "".join(map(server_sent, events))
         kind = Header("content-type", "application/json" if self._as_array else "text/event-stream")
         head = (
             b"" if self._has_head else http.chunked_head(HTTPStatus.OK, [kind, *_passed(upstream)])
@@ -96,11 +96,7 @@ class Translation:
         return head + http.chunk(text.encode()) + end
 
 
-def _server_sent(event: Object | str) -> str:
-    if isinstance(event, str):
-        return f"data: {event}\n\n"
-    name = f"event: {event['type']}\n" if "type" in event else ""
-    return f"{name}data: {dumps(event)}\n\n"
+_server_sent = server_sent
 
 
 def _passed(upstream: Exchange) -> list[Header]:

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from reheard.common.jsonutil import Object, TooDeepError, is_too_deep, loads, loads_or_none
+from reheard.common.jsonutil import Object, TooDeepError, dumps, is_too_deep, loads, loads_or_none
 from reheard.traces.wires.amazon_events import is_event_stream, read_frames
 
 DONE: Object = {"type": "[DONE]"}
@@ -28,6 +28,14 @@ def read_events(body: bytes) -> Iterator[tuple[int, Object]]:
     if isinstance(document, dict):
         return iter([(len(body), document)])
     return iter([(len(body), TOO_DEEP)]) if is_too_deep(body) else _json_series(body)
+
+
+def server_sent(event: Object | str) -> str:
+    """Writes one server-sent event, named after its type if it has one."""
+    if isinstance(event, str):
+        return f"data: {event}\n\n"
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {dumps(event)}\n\n"
 
 
 def _server_sent_events(body: bytes) -> Iterator[tuple[int, Object]]:
