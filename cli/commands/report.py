@@ -35,18 +35,16 @@ def report(
     """
     from reheard.analysis.report import render
     from reheard.cli.views.cost import bill_of
+    from reheard.lab.replay import replay
     from reheard.replay.audit import audit
-    from reheard.replay.diff import Comparison
-    from reheard.replay.parsers.specs import Loader
     from reheard.traces.store.find import find_runs
 
     runs, replays = find_runs(*names), []
     if parser or baseline:
-        with Loader(python).open_pair(parser or "builtin", baseline) as parsers:
-            comparison = Comparison(*parsers)
-            with comparison.replaying(runs) as replaying:
-                replays = list(notices.progress(replaying, "Replaying", len(runs)))
-            comparison.check()
+        replayed = replay(
+            runs, parser or "builtin", baseline, python=python, progress=notices.progress
+        )
+        replays = list(replayed.results)
     found = notices.spreading(audit, runs, "Auditing")
     output.write_text(render(bill_of(runs, prices), found, replays), encoding="utf-8")
     notices.notice(f"wrote {output}")
