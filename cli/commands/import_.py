@@ -16,10 +16,11 @@ import click
     help="Gets one folder a run.  [default: the store]",
 )
 def import_(paths: tuple[Path, ...], out: Path | None) -> None:
-    """Turn other tools' logs into runs.
+    """Turn other tools' logs, or a bundle, into runs.
 
     Folders are searched at any depth, and each file's format is told from its content. A SWE-bench
-    report beside the logs gives the grades. Importing twice adds nothing.
+    report beside the logs gives the grades. Importing twice adds nothing. A bundle, from
+    `export --to bundle`, brings its snapshot along.
 
     \b
       reheard import trajectories/ --out runs/
@@ -27,13 +28,17 @@ def import_(paths: tuple[Path, ...], out: Path | None) -> None:
     from reheard.cli.views import notices
     from reheard.common.errors import InputError
     from reheard.common.text import counted
+    from reheard.lab.bundle import is_bundle, read_bundle
     from reheard.traces.importers import IMPORTERS
     from reheard.traces.importers.importer import Importer, find_logs
     from reheard.traces.store.find import private_folder
 
     out = out or private_folder("runs")
-    attempts = notices.spreading(Importer(out).attempt, find_logs(paths), "Importing")
-    imported = [one for runs in attempts if isinstance(runs, list) for one in runs]
+    bundles = [path for path in paths if is_bundle(path)]
+    logs = find_logs([path for path in paths if path not in bundles])
+    imported = [one for path in bundles for one in read_bundle(path, out)]
+    attempts = notices.spreading(Importer(out).attempt, logs, "Importing")
+    imported += (one for runs in attempts if isinstance(runs, list) for one in runs)
     failures = [error for error in attempts if isinstance(error, InputError)]
     for error in failures:
         notices.notice(str(error))
@@ -42,7 +47,7 @@ def import_(paths: tuple[Path, ...], out: Path | None) -> None:
     if imported:
         new = [one.run.summary for one in imported if one.is_new]
         calls, graded = sum(run.calls for run in new), sum(run.result is not None for run in new)
-        known = f"; {len(imported) - len(new):,} already there" * (len(new) < len(imported))
+        known = f"; {len(imported) - len(new):,} already there" if len(new) < len(imported) else ""
         what = f"{counted(len(new), 'run')} ({counted(calls, 'call')}, {graded:,} graded)"
         notices.echo(f"Imported {what} into {out}{known}.")
     if failures:

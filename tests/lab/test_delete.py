@@ -123,3 +123,31 @@ def test_a_link_to_a_run_is_removed_and_not_followed_unless_it_is_the_stores(hom
     assert (list(Path("theirs").iterdir()), len(find_runs())) == ([], 1)
     reheard("delete", "last")
     assert not Path("mine").exists()
+
+
+@pytest.mark.parametrize("name", ["", " ", ".", "runs"])
+def test_a_name_that_only_leads_to_a_run_deletes_nothing_unasked(name):
+    run = conversation("runs/one", ["Hi."])
+    refusal("delete", name, *["--yes"] * (not name.strip()), stdin=subprocess.DEVNULL)
+    assert run.trace.exists()
+
+
+@pytest.mark.parametrize("trace", ["", '{"event": "a"}\n', '{"v": 1, "id": "x"}\n' * 3])
+def test_another_programs_trace_stays(trace):
+    theirs = {"trace.jsonl": trace, "summary.json": '{"id": "x"}', "transcript.md": "Notes."}
+    for name, text in theirs.items():
+        write(f"all/other/{name}", text)
+    assert "not written by reheard" in refusal("delete", "all/other", "--yes")
+    conversation("all/ours", ["Hi."])
+    reheard("delete", "all", "--yes")
+    assert {it.name: it.read_text() for it in Path("all").glob("*/*")} == theirs
+
+
+@pytest.mark.usefixtures("repository")
+def test_a_moved_run_keeps_its_snapshot_until_it_is_deleted_itself(home):
+    recorded("first")
+    shutil.copytree(Path("first").rename("moved"), "copy")
+    reheard("delete", "copy")
+    assert "in every run" in kept(home)
+    reheard("delete", "moved")
+    assert kept(home) == ""

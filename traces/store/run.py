@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, cached_property, partial, reduce
+from itertools import islice
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -151,7 +152,7 @@ class Run:
         """Writes the summary and transcript that a killed recorder left unfinished."""
         # A read-only copy still opens, and a damaged one says so when it is read.
         with suppress(OSError, ReheardError):
-            stored = self._stored_summary()
+            stored = self._stored_summary() if self.is_ours() else None
             is_unfinished = stored and stored.ended is None and stored.source != "imported"
             if is_unfinished and self._was_abandoned():
                 self.save(self.summary)
@@ -180,6 +181,19 @@ class Run:
             return False
         stored = self._stored_summary()  # it may have finished since the first look
         return stored is None or stored.ended is None
+
+    def is_ours(self) -> bool:
+        """Whether reheard wrote this folder. Other programs name a file `trace.jsonl` too."""
+        with self.trace.open("rb") as trace:
+            for line in islice(iter(partial(trace.readline, MAX_LINE_BYTES), b""), 100):
+                with suppress(ValueError, RecursionError):
+                    _decoder(CallStats).decode(line.removeprefix(codecs.BOM_UTF8))
+                    return True
+        if not (file := self.folder / SUMMARY).is_file():
+            return False
+        with file.open("rb") as summary:
+            fields = as_object(loads_or_none(summary.read(MAX_SETTINGS_BYTES)))
+        return fields.keys() >= {"v", "id", "source", "cut_short", "lost_calls"}
 
     def is_being_recorded(self) -> bool:
         with self.trace.open("rb") as trace:
