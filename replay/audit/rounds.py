@@ -85,5 +85,8 @@ class Round:
 
 def rounds_of(calls: Sequence[Call]) -> list[Round]:
     """Makes a round of each reply that the tool had to act on."""
-    answers = {call.parent: call.latest_messages() for call in calls if call.follows}
+    answers: dict[int | None, Sequence[Message]] = {
+        call.seq: [Message.of("user", call.last_answer)] for call in calls if call.last_answer
+    }
+    answers |= {call.parent: call.latest_messages() for call in calls if call.follows}
     return [Round(turn, turn.read(), answers.get(turn.call.seq)) for turn in turns_of(calls)]

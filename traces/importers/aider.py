@@ -116,6 +116,7 @@ def _entries(sessions: list[str]) -> Iterator[Entry]:
                 reply,
                 usage=exchange.usage,
                 started=moment(started.strip()),
+                last_answer=exchange.last_answer,
             )
 
 

@@ -194,6 +194,8 @@ class Call(CallReply, frozen=True, kw_only=True):
     """None, like `response`, where an imported log did not hold it."""
     response: Payload | None = None
     bridged: Bridged | None = None
+    last_answer: str | None = None
+    """What the tool said to this reply, where an imported log has that but no further call."""
 
     def latest_messages(self) -> tuple[Message, ...]:
         """Returns what the tool has added since the model last spoke."""
