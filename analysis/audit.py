@@ -1,6 +1,7 @@
 """An audit of some runs: their wasted rounds, what those cost, and how often each kind occurs."""
 
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass, fields
 
 import polars as pl
@@ -56,6 +57,12 @@ class Audit:
     def wasted(self) -> Spend:
         """What was spent on the wasted rounds."""
         return self.bill.of(self._frame.select("run_index", "seq").iter_rows())
+
+    def caveats(self) -> list[str]:
+        """Returns sentences on what the dollars of the wasted rounds leave out or assume."""
+        narrowed = copy(self.bill)
+        narrowed.calls = self._frame.select(self.bill.calls.columns)
+        return narrowed.caveats() if len(narrowed.calls) else []
 
     def causes(self) -> pl.DataFrame:
         """Returns a row for each cause, the most expensive first."""

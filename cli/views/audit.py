@@ -5,7 +5,7 @@ from dataclasses import asdict, fields
 
 from reheard.analysis.audit import Audit, WastedRound
 from reheard.cli.views import notices, tables
-from reheard.cli.views.cost import say_caveats, spent
+from reheard.cli.views.cost import spent
 from reheard.cli.views.tables import COST, UNPRICED, Column, print_rows
 from reheard.common.text import counted, one_line, tokens
 
@@ -43,8 +43,8 @@ def print_audit(audit: Audit, keys: Sequence[str], format: str) -> None:
             f"left out: {counted(len(audit.unread), 'run')} with no reply that can be read, "
             f"such as {one_line(audit.unread[0].id)}"
         )
-    if audit.wasted.cost_usd:
-        say_caveats(audit.bill)
+    for caveat in audit.caveats():
+        notices.notice(caveat)
 
 
 def _print_causes(audit: Audit, format: str) -> None:

@@ -1,5 +1,6 @@
 """Finds wasted rounds from the trace alone, with no parser given. A round has at most one kind."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -34,6 +35,7 @@ type Kind = Literal[
     "no-change",
 ]
 
+_ASKS_FOR_SUMMARY = re.compile(r"[Ss]ummar(?:y of|i[sz]e) (?:the|this|our) conversation|COMPACTION")
 _FINISHING_TOOLS = ("final_answer", "attempt_completion", "submit_and_exit", "finish", "submit")
 
 
@@ -149,8 +151,10 @@ def _bad_ending(
     is_agent = bool(turn.tools) or "```" in (first.system or "")
     is_resumed = any(part.type == "tool_call" for m in first.messages for part in m.parts)
     has_acted = is_resumed or any(round.actions for round in everything)
+    request = next((m.text for m in reversed(turn.call.messages) if m.role == "user"), "")
+    if len(thread) > 1 and not last.actions and _ASKS_FOR_SUMMARY.search(request, 0, 2000):
+        return None  # it tells of past work, and of what should come next
     if not last.actions:
-        request = next((m.text for m in reversed(turn.call.messages) if m.role == "user"), "")
         is_idle = is_agent and not has_acted and asks_for_work(request)
         if is_stall(turn.reply.text, nothing_done=is_idle):
             detail = (

@@ -88,5 +88,8 @@ def rounds_of(calls: Sequence[Call]) -> list[Round]:
     answers: dict[int | None, Sequence[Message]] = {
         call.seq: [Message.of("user", call.last_answer)] for call in calls if call.last_answer
     }
-    answers |= {call.parent: call.latest_messages() for call in calls if call.follows}
+    for call in calls:
+        # A summary takes the place of the answer that the tool had already sent.
+        if call.follows and not (call.follows == "compaction" and call.parent in answers):
+            answers[call.parent] = call.latest_messages()
     return [Round(turn, turn.read(), answers.get(turn.call.seq)) for turn in turns_of(calls)]

@@ -21,6 +21,7 @@ from reheard.traces.schema.messages import Message, Prompt, Tool
 from reheard.traces.store.history import difference
 
 _NAMING_HEADERS = ("x-claude-code-agent-id", "thread-id")
+_TRAILING = ("system", "assistant")
 _REMEMBERED_CALLS = 2048  # keeps a standing proxy's memory flat
 _CANDIDATES = 256
 _QUOTE_LENGTH = 80
@@ -53,8 +54,8 @@ class _Seen:
     tools: tuple[Tool, ...]
     hashes: "array[int]"
     reply: Message | None
-    reminders: int
-    """How many system messages end the request. Tools drop these from the next one."""
+    trailing: int
+    """How many reminders and prefills end the request. The next one may drop or merge these."""
     summarises: bool
     failed: bool
     ended_at: float
@@ -124,7 +125,7 @@ class Threader:
             tools=parent.tools if parent and same_tools else prompt.tools,
             hashes=hashes,
             reply=reply,
-            reminders=len(list(takewhile(lambda m: m.role == "system", reversed(messages)))),
+            trailing=len(list(takewhile(lambda m: m.role in _TRAILING, reversed(messages)))),
             summarises=_asks_for_summary(prompt),
             failed=call.error is not None,
             ended_at=started + (call.duration_ms or 0) / 1000 if call.started else 0,
@@ -233,7 +234,7 @@ class Threader:
                 return _Place(parent.thread, parent, "retry")
             if head.ended_at > started:
                 return _Place(None, parent)  # two branches at once
-        shortened = echo_at < len(parent.hashes) - parent.reminders
+        shortened = echo_at < len(parent.hashes) - parent.trailing
         return _Place(parent.thread, parent, "compaction" if shortened else "append")
 
     def _summarised(self, prompt: Prompt, name: str | None) -> _Seen | None:
