@@ -104,13 +104,12 @@ def split_reasoning(text: str) -> tuple[str, str]:
 
 @lru_cache(maxsize=256)
 def _tried(model: str | None, tool_names: tuple[str, ...]) -> list[Dialect]:
-    from reheard.replay.dialects.families import element_of
+    from reheard.replay.dialects.families import named_for
 
     own = dialects_of(model)
-    tried = [*REASONING, *(d for d in dialects() if d.unmistakable or d in own)]
-    if tool_names:  # before the tags that name a language, since a tool may be called `bash`
-        tried.insert(len(REASONING), element_of(tool_names))
-    return tried
+    general = [dialect for dialect in dialects() if dialect.unmistakable or dialect in own]
+    # Tools come before the tags that name a language, since one may be called `bash`.
+    return [*REASONING, *(named_for(tool_names) if tool_names else ()), *general]
 
 
 def _meant(matches: list[_Match], own: Sequence[Dialect], offered: Sequence[str]) -> list[_Match]:

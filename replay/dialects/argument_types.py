@@ -60,8 +60,11 @@ def _from_text(text: str, wanted: set[str], name: str) -> Any:
         return [] if "array" in wanted else {}
     if wanted == {"integer"} and re.fullmatch(r"[+-]?[0-9]{1,18}", word):
         return int(word)
+    source = word if word in ("true", "false", "null") else text
     try:
-        parsed = literal(word if word in ("true", "false", "null") else text)
+        if wanted and re.match(r'[\[{\s]++\\"', text):  # escaped once too often
+            source = literal(f'"{text}"')
+        parsed = literal(source)
     except ValueError:
         return text
     if wanted and not any(type(parsed) in _SCHEMA_TYPES.get(kind, ()) for kind in wanted):

@@ -109,7 +109,7 @@ def read_arguments(name: str, text: str, position: int) -> Found:
         if tags.opens_at(text, start):
             return tags.read(name, text, start)
     element = tagged.ELEMENT.match(text, start)
-    if element and element[1] not in ("tool_call", "param", "parameter"):
+    if element and element[1] not in ("tool_call", "param", "parameter", "arg_key"):
         closing_tags = "invoke|function|tool_call|tool_args|arguments|parameters"
         return tagged.read_elements(name, text, start, closing_tags)
     return _read_pairs(name, text, position)

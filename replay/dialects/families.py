@@ -286,8 +286,13 @@ FAMILIES = (
 )
 
 
-def element_of(tool_names: tuple[str, ...]) -> Dialect:
-    """Makes the dialect in which a tag is named for one of these tools."""
-    names = "|".join(map(re.escape, tool_names))
-    marker = rf"<(?P<name>{names})>(?=\s*+(?:<\w++>|\{{\s*+[\"}}]))"
-    return _row("tool-element", "<", marker, f"<bash>{_JSON}</bash>", read=calls.read_element)
+def named_for(tool_names: tuple[str, ...]) -> list[Dialect]:
+    """Makes the dialects whose only marker is the name of one of these tools."""
+    name = f"(?P<name>{'|'.join(map(re.escape, tool_names))})"
+    an_object = r'\{\s*+["}]'
+    element = rf"<{name}>(?=\s*+(?:<\w++>|{an_object}))"
+    return [
+        _row("tool-element", "<", element, f"<bash>{_JSON}</bash>", read=calls.read_element),
+        # What is left when a server strips the special tokens.
+        _row("name-and-json", "{", rf"\A\s*+{name}(?=\s*+{an_object})", f"bash{_JSON}"),
+    ]

@@ -44,7 +44,9 @@ def _skip(text: str, marker: re.Match[str]) -> Found:
         return Found([], closing.start() if closing[0] == "<|start|>" else closing.end())
     # Several families go from reasoning straight to a call, and the reply ends with that.
     call = _CALL.search(text, marker.end())
-    return Found([], call.start() if call and text.rstrip().endswith((">", "}")) else len(text))
+    if call and text.rstrip().endswith((">", "}")) and not marker.re.search(text, call.end()):
+        return Found([], call.start())
+    return Found([], len(text))
 
 
 def _dialect(marker: str, clue: str) -> Dialect:

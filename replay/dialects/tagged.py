@@ -68,6 +68,8 @@ class Tags:
             value = self.trim(text[opening.end() : end])
             if end == position and self.value_end:
                 flaw = MISSING_TAG
+                if not value.strip():  # a key that was never given a value
+                    continue
                 if self.trim is exact:
                     value = value.removesuffix("\n")
             arguments[opening["key"].strip()] = _value(value, opening.groupdict().get("type"))

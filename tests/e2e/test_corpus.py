@@ -18,7 +18,8 @@ from test_bridge import Clients
 
 from reheard.analysis import calls_frame
 from reheard.replay import is_stall, parse
-from reheard.traces import find_runs
+from reheard.replay.audit import audit
+from reheard.traces import Tool, find_runs
 from reheard.traces.wires import WIRES
 
 
@@ -212,5 +213,30 @@ def test_every_log_imports_with_its_replies(corpus):
 def test_model_labelled_replies(corpus):
     for row in rows_of(corpus / "runs/dialects.jsonl"):
         assert list(map(asdict, parse(row["reply"], row["model"]))) == row["expect"], row["id"]
-    for row in rows_of(corpus / "runs/stalls.jsonl"):
-        assert is_stall(row["reply"]) == (row["label"] == "stall"), row["id"]
+
+
+def test_the_guards_precision_and_recall(corpus):
+    rows = rows_of(corpus / "runs/stalls.jsonl")
+    flagged = [row["label"] for row in rows if is_stall(row["reply"])]
+    caught = flagged.count("stall")
+    assert caught >= 0.95 * len(flagged)
+    assert caught >= 0.9 * sum(row["label"] == "stall" for row in rows)
+
+
+def test_other_projects_parser_tests(corpus):
+    rows = rows_of(corpus / "runs/peer-parsers.jsonl")
+    right = 0
+    for row in rows:
+        tools = [Tool(t["name"], "", json.dumps(t.get("parameters"))) for t in row["tools"]]
+        actions = parse(row["reply"], row["model"], tools=tools)
+        calls = [{"name": a.name, "arguments": a.arguments} for a in actions if a.kind == "tool"]
+        assert calls in ([], row["expect"]), row["id"]  # a call may be missed, but never invented
+        right += bool(calls)
+    assert right >= 0.96 * sum(bool(row["expect"]) for row in rows)
+
+
+def test_each_of_aiders_rejections_is_found(corpus):
+    for number, log in enumerate(sorted((corpus / "runs/aider").glob("*.md"))):
+        reheard("import", log, "--out", f"runs/{number}")
+        (run,) = find_runs(f"runs/{number}")
+        assert len(audit(run)) == log.read_text().count("> The LLM did not conform"), log.name

@@ -13,7 +13,7 @@ with atheris.instrument_imports(include=["reheard.traces", "reheard.replay"]):
     import fuzz_targets
 
 import test_import
-import test_parse
+import test_dialects
 import test_pitfalls
 import test_providers_rules
 
@@ -54,7 +54,7 @@ def seeds(target):
         bodies = [test_pitfalls.body_of(answer) for _, answer, _ in test_pitfalls.CASES.values()]
         bodies += texts_in([*vars(test_providers_rules).values()][10:])
         return [bytes([wire]) + body for body in bodies for wire in range(len(fuzz_targets.PATHS))]
-    module = test_parse if target == "dialects" else test_import
+    module = test_dialects if target == "dialects" else test_import
     texts = [text for name, it in vars(module).items() if name[0] != "_" for text in texts_in(it)]
     hints = [dialect.hint.encode() for dialect in dialects()]
     return [b"\0" + text for text in texts + hints] if target == "dialects" else texts

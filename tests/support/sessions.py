@@ -63,8 +63,8 @@ def command_of(tool, task):
             "hello.txt", "calc.py --auto-test --test-cmd 'python3 -B check.py'"
         ),
         "cline": f"cline -P anthropic -m claude-sonnet-4-5 -k dummy '{task}'",
-        "smolagents-code": f"smolagents-python ../smol.py CodeAgent '{task}'",
-        "smolagents-calls": f"smolagents-python ../smol.py ToolCallingAgent '{task}'",
+        "smolagents-code": f"$SMOLAGENTS_PYTHON ../smol.py CodeAgent '{task}'",
+        "smolagents-calls": f"$SMOLAGENTS_PYTHON ../smol.py ToolCallingAgent '{task}'",
     }[tool]
 
 

@@ -1,5 +1,6 @@
 from itertools import count
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from provider import chat
@@ -157,3 +158,42 @@ def test_any_series_of_requests_is_rebuilt_exactly(series):
         )
         assert run.request_body(call) == sent.request.pieces[0]
         assert call.round >= 1
+
+
+def test_samples_of_one_prompt_that_take_turns_keep_apart():
+    other = [*ONE, said("Z"), user("out z")]
+    calls = Calls().add(ONE, "A").add(ONE, "Z").add(TWO, "B").add(other, "Y").add(THREE, "C")
+    assert [place[:3] for place in calls.places()] == [
+        (1, 1, None),
+        (2, 1, None),
+        (1, 2, 1),
+        (2, 2, 2),
+        (1, 3, 3),
+    ]
+
+
+def test_samples_with_equal_replies_keep_apart():
+    calls = Calls().add(ONE, "A").add(ONE, "A").add(TWO, "B").add(TWO, "B")
+    assert sorted(place[:2] for place in calls.places()) == [(1, 1), (1, 2), (2, 1), (2, 2)]
+
+
+def test_a_reminder_that_moves_to_the_end_is_no_compaction():
+    reminder = {"role": "system", "content": "Mind the format."}
+    calls = Calls().add([*ONE, reminder], "A").add([*TWO, reminder], "B")
+    assert calls.places()[1] == (1, 2, 1, "edit")
+
+
+@pytest.mark.parametrize("header", ["thread-id", "x-claude-code-agent-id"])
+def test_a_thread_that_the_tool_names(header):
+    calls = Calls().add(ONE, "A")
+    calls.add([*ONE, said("A"), user("Look")], "L").add([*ONE, said("A"), user("Look")], "L")
+    calls.add(TWO, "B").add([user("Here is all that matters.")], "M")
+    for one, name in zip(calls.exchanges, ["main", "one", "two", "main", "one"], strict=True):
+        one.request.headers.append((header, name))
+    assert calls.places() == [
+        (1, 1, None, None),
+        (2, 1, 1, None),
+        (3, 1, 1, None),
+        (1, 2, 1, "append"),
+        (2, 2, 2, "compaction"),
+    ]
