@@ -95,4 +95,4 @@ def _is_markup(gap: str) -> bool:
 
 def _shape(markup: str) -> str:
     """Cuts markup before its first value, so that calls in one form fall into one row."""
-    return " ".join(markup.split())[:_LONGEST_FORM] + " …"
+    return " ".join(markup.split()).rstrip("\"'")[:_LONGEST_FORM] + " …"

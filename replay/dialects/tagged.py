@@ -70,7 +70,7 @@ class Tags:
                 flaw = MISSING_TAG
                 if not value.strip():  # a key that was never given a value
                     continue
-                if self.trim is exact:
+                if len(value) == end - opening.end():  # the line break only sets off the next tag
                     value = value.removesuffix("\n")
             arguments[opening["key"].strip()] = _value(value, opening.groupdict().get("type"))
         closing = self._call_end.match(text, skip_space(text, position))

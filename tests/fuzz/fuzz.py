@@ -12,8 +12,8 @@ import atheris
 with atheris.instrument_imports(include=["reheard.traces", "reheard.replay"]):
     import fuzz_targets
 
-import test_import
 import test_dialects
+import test_import
 import test_pitfalls
 import test_providers_rules
 

@@ -2,7 +2,16 @@ import json
 
 import pytest
 from provider import chat
-from support import JUNE_2025, conversation, exchange, make_run, refusal, reheard, reheard_json, write
+from support import (
+    JUNE_2025,
+    conversation,
+    exchange,
+    make_run,
+    refusal,
+    reheard,
+    reheard_json,
+    write,
+)
 
 from reheard.analysis.audit import audit_runs
 from reheard.replay.audit import audit
@@ -296,7 +305,9 @@ def test_whose_error_it_is(reply, feedback, expected):
 def test_a_last_action_in_the_dialect_that_the_prompt_teaches_has_run():
     system = {"role": "system", "content": "Write code so:\n<code>\nprint(1)\n</code>"}
     request = {"model": "gpt-4o", "messages": [system, {"role": "user", "content": "Add."}]}
-    assert audit(make_run("run", [exchange(request, chat("<code>\nfinal_answer(2)\n</code>"))])) == []
+    assert (
+        audit(make_run("run", [exchange(request, chat("<code>\nfinal_answer(2)\n</code>"))])) == []
+    )
 
 
 def test_rates_and_dollars_by_model():

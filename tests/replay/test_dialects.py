@@ -7,14 +7,12 @@ import sys
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from markdown_it import MarkdownIt
 from support import conversation, reheard_json, write
 
-from reheard.replay import Code, ToolUse, is_stall, parse
+from reheard.replay import Code, ToolUse, parse
 from reheard.replay.builtin import read
 from reheard.replay.dialects import dialects, hint_for
 from reheard.traces import Tool
-
 
 BAR, GAP = "\uff5c", "\u2581"
 M3 = "]<]minimax[>["
@@ -39,7 +37,9 @@ SAMPLES = {
     "hash-tagged": "<tool_call:0a1b2c>shell\n<tool_call:0a1b2c>![CDATA[\n[[ -d x ]] && ls\n]]</parameter>",
     "openhands": "<execute_bash>\n[[ -d x ]] && ls\n</execute_bash>",
     "smolagents-code": "Thought: go.\n<code>\n[[ -d x ]] && ls\n</code>",
-    "minimax-m3": '@<invoke name="ls">@<dir>src@</dir>@<depth>2@</depth>@</invoke>'.replace("@", M3),
+    "minimax-m3": '@<invoke name="ls">@<dir>src@</dir>@<depth>2@</depth>@</invoke>'.replace(
+        "@", M3
+    ),
     "tool-name": f"<tool_name>ls</tool_name>\n<arguments>\n{ARGUMENTS}\n</arguments>",
     "kimi-k3": '<|open|>call tool="ls" index="1"<|sep|>'
     '<|open|>argument key="dir" type="string"<|sep|>src<|close|>argument<|sep|>'
@@ -146,7 +146,7 @@ def test_families_that_share_a_row(text):
     ("arguments", "expected"),
     [
         ('{"a": "x\\n"', {"a": "x\n"}),
-        ('{"a": " x \\n", "b": [1, 2,],}', {"a": " x \n", "b": [1, 2]}),
+        ('{"a": " x \\n", "b": [1, 2,, ]}', {"a": " x \n", "b": [1, 2]}),
         ('{"a": "x" "b": true}', {"a": "x", "b": True}),
         ('{"a": "print("x", "y")"}', {"a": 'print("x", "y")'}),
         (r'{"a": "grep \d+ x\n"}', {"a": "grep \\d+ x\n"}),
@@ -174,7 +174,21 @@ WRITERS = {
     "glm": "<tool_call>write<arg_key>content</arg_key><arg_value>{}</arg_value></tool_call>".format,
     "minimax-m3": f'{M3}<invoke name="write">{M3}<content>{{}}{M3}</content>{M3}</invoke>'.format,
 }
-CONTENT = ["\n", "\r\n", " ", "```sh\nrm -rf x\n```", '"', "'", "\\", "}", "]", ",", "é", "12", "<b>"]
+CONTENT = [
+    "\n",
+    "\r\n",
+    " ",
+    "```sh\nrm -rf x\n```",
+    '"',
+    "'",
+    "\\",
+    "}",
+    "]",
+    ",",
+    "é",
+    "12",
+    "<b>",
+]
 CONTENT += ["</function>\nx", "<think>", "&amp;", '": "']
 
 
@@ -186,7 +200,9 @@ def test_a_files_content_comes_out_exactly(name, content):
 
 def test_cline_keeps_markup_in_a_file_and_takes_a_fence_beside_it_for_show():
     content = "<content>a</content>\n<path>b</path>\n```sh\nrm -rf x\n```"
-    call = f"<write_to_file>\n<path>a.xml</path>\n<content>\n{content}\n</content>\n</write_to_file>"
+    call = (
+        f"<write_to_file>\n<path>a.xml</path>\n<content>\n{content}\n</content>\n</write_to_file>"
+    )
     assert parse(f"```py\nx = 1\n```\n{call}") == [
         ToolUse("write_to_file", {"path": "a.xml", "content": content})
     ]
@@ -310,9 +326,9 @@ def steps_to_parse(text):
     return steps
 
 
-@pytest.mark.parametrize("unit", [*FRAGMENTS[2::4], "<think>a<tool_call>", "```sh\ncat <<E\n```\n", "```sh\nx```\n"])
+@pytest.mark.parametrize(
+    "unit", [*FRAGMENTS[2::4], "<think>a<tool_call>", "```sh\ncat <<E\n```\n", "```sh\nx```\n"]
+)
 def test_work_grows_no_faster_than_the_reply(unit):
     parse(unit * 2)
     assert steps_to_parse(unit * 400) < 5 * steps_to_parse(unit * 100)
-
-

@@ -1,17 +1,12 @@
 """Fences, as `builtin` and `commonmark` read them, in replies written for these tests."""
 
-import sys
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
-from support import conversation, reheard_json, write
 
-from reheard.replay import Code, ToolUse, is_stall, parse
+from reheard.replay import parse
 from reheard.replay.builtin import parse_commonmark
-from reheard.replay.dialects import hint_for
-from reheard.traces import Tool
 
 
 def blocks(text, **options):
@@ -123,5 +118,3 @@ def test_any_gluing_of_blocks_reads_as_the_clean_reply(pieces):
     pieces = [("\n".join([*lines, "end"]), close) for lines, close in pieces]
     text = "".join(f"```sh\n{code}{close}" for code, close in pieces)
     assert blocks(text) == [("sh", code) for code, _ in pieces]
-
-

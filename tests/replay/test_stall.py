@@ -1,5 +1,7 @@
 """The stall guard, on replies written for these tests."""
 
+# ruff: noqa: RUF001
+
 import pytest
 
 from reheard.replay import is_stall
@@ -62,7 +64,11 @@ REPLIES = {
     "Portuguese": ("Vou verificar o arquivo.", "Corrigi o erro.", "Se quiser, vou continuar."),
     "Russian": ("Сейчас запущу тесты.", "Я исправил ошибку.", "Если хотите, добавлю тесты."),
     "Indonesian": ("Saya akan membuka berkasnya.", "Bug sudah diperbaiki.", "Mohon kirim lognya."),
-    "German": ("Zuerst lese ich die Datei.", "Der Fehler ist behoben.", "Bitte schick mir das Log."),
+    "German": (
+        "Zuerst lese ich die Datei.",
+        "Der Fehler ist behoben.",
+        "Bitte schick mir das Log.",
+    ),
     "Japanese": ("まずファイルを確認します。", "バグを修正しました。", "ログを送ってください。"),
     "Korean": ("이제 테스트를 실행하겠습니다.", "버그를 수정했습니다.", "로그를 보내 주세요."),
     "Italian": ("Ora eseguo i test.", "Ho corretto il bug.", "Se vuoi, aggiungerò dei test."),

@@ -10,7 +10,9 @@ EDIT = "a.py\n```python\n<<<<<<< SEARCH\nx\n=======\ny\n>>>>>>> REPLACE\n```"
 
 def imported(*paragraphs):
     """Lines that begin with > or #### are aider's, and get its two spaces."""
-    lines = [f"{text}  " if text.startswith((">", "####")) else f"\n{text}\n" for text in paragraphs]
+    lines = [
+        f"{text}  " if text.startswith((">", "####")) else f"\n{text}\n" for text in paragraphs
+    ]
     log = write("chat.md", "\n".join(["# aider chat started at 2026-01-02 03:04:05\n", *lines, ""]))
     reheard("import", log, "--out", "runs")
     (run,) = find_runs("runs")
@@ -47,7 +49,11 @@ def test_cache_writes_count_once_though_aider_adds_them_twice():
     run = imported(
         "> Aider v0.86.2",
         "> Main model: claude-sonnet-4-5 with diff edit format",
-        *("#### Hello", "Hello.", "> Tokens: 950 sent, 400 cache write, 100 cache hit, 9 received."),
+        *(
+            "#### Hello",
+            "Hello.",
+            "> Tokens: 950 sent, 400 cache write, 100 cache hit, 9 received.",
+        ),
     )
     (call,) = run.calls()
     assert (call.usage.input, call.usage.cache_write, call.usage.cache_read) == (50, 400, 100)
