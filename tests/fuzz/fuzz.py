@@ -14,7 +14,7 @@ with atheris.instrument_imports(include=["reheard.traces", "reheard.replay"]):
 
 import test_dialects
 import test_import
-import test_pitfalls
+import test_odd_replies
 import test_providers_rules
 
 from reheard.replay.dialects import dialects
@@ -51,7 +51,7 @@ def texts_in(value):
 
 def seeds(target):
     if target == "wires":
-        bodies = [test_pitfalls.body_of(answer) for _, answer, _ in test_pitfalls.CASES.values()]
+        bodies = [test_odd_replies.body_of(answer) for _, answer, _ in test_odd_replies.CASES.values()]
         bodies += texts_in([*vars(test_providers_rules).values()][10:])
         return [bytes([wire]) + body for body in bodies for wire in range(len(fuzz_targets.PATHS))]
     module = test_dialects if target == "dialects" else test_import
