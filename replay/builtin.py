@@ -16,7 +16,7 @@ from reheard.replay.actions import Action, Code, ToolUse, language_family
 from reheard.replay.dialects import Dialect, Found, dialects, dialects_of
 from reheard.replay.dialects.argument_types import typed_arguments
 from reheard.replay.dialects.base import is_example, line_before
-from reheard.replay.dialects.edit_blocks import SEARCH_REPLACE
+from reheard.replay.dialects.edit_blocks import SEARCH_REPLACE, with_paths
 from reheard.replay.dialects.fence import COMMONMARK, FENCE
 from reheard.replay.dialects.reasoning import REASONING, is_stray_close, without_close
 from reheard.traces.schema.messages import Tool
@@ -79,7 +79,10 @@ def read(
             reading.actions.append(_with_types(action, tools))
             reading.spans.append((marker.start(), found.end))
         reading.dialect, reading.flaw = reading.dialect or dialect.name, reading.flaw or found.flaw
-    if reading.dialect == FENCE.name and all(isinstance(a, ToolUse) for a in reading.actions):
+    if any(match.dialect is SEARCH_REPLACE for match in matches):
+        reading.actions = with_paths(reading.actions)
+        reading.dialect = SEARCH_REPLACE.name  # even if a shell block came first
+    elif reading.dialect == FENCE.name and all(isinstance(a, ToolUse) for a in reading.actions):
         reading.dialect = "bare-json"  # the fence only wraps it
     return reading
 

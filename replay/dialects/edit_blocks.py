@@ -2,7 +2,7 @@
 
 import re
 
-from reheard.replay.actions import ToolUse
+from reheard.replay.actions import Action, ToolUse
 from reheard.replay.dialects.base import Dialect, Found
 
 EDIT = "edit"
@@ -10,6 +10,12 @@ EDIT = "edit"
 # aider turns to tags for a fence when the files themselves hold backticks.
 _FENCE = r"(?:`{3,}+|</?(?:source|code|pre|codeblock|sourcecode)>)"
 _HEAD = r"[ \t]*+<{5,9} SEARCH>?[ \t\r]*+\n"
+_FENCE_LINE = rf"[ \t]*+{_FENCE}[^\n]*+\n"
+_WORD_LINE = r"[^\s`]++[ \t\r]*+\n"
+# Some models give the file's name a fence of its own.
+_FENCED_PATH = (
+    rf"(?!```(?:ba|z)?sh){_FENCE_LINE}(?=[^\s./]*+[./]){_WORD_LINE}(?:{_FENCE_LINE}){{1,2}}"
+)
 _DIVIDER = re.compile(r"(?m)^[ \t]*+={5,9}[ \t\r]*+(?:\n|\Z)")
 _END = re.compile(r"(?m)^[ \t]*+(?:>{5,9} REPLACE|={5,9})[ \t\r]*+(?:\n|\Z)")
 _NEXT_HEAD = re.compile(rf"\s*?(?:[^\s`<]++[ \t\r]*+\n)?(?P<head>{_HEAD})")
@@ -20,7 +26,6 @@ _IS_FENCE = re.compile(rf"\s*+{_FENCE}")
 def _read(text: str, marker: re.Match[str]) -> Found:
     """Reads every block up to the closing fence."""
     edits: list[ToolUse] = []
-    path = ""
     head: re.Match[str] | None = marker
     position = marker.end()
     while head:
@@ -28,13 +33,26 @@ def _read(text: str, marker: re.Match[str]) -> Found:
         end = divider and _END.search(text, divider.end())
         if not (divider and end):
             return Found(edits, len(text), flaw="edit block never closed")
-        path = _path_before(text, head.start("head")) or path
+        path = _path_before(text, head.start("head"))
         search, replace = text[head.end() : divider.start()], text[divider.end() : end.start()]
         edits.append(ToolUse(EDIT, {"path": path, "search": search, "replace": replace}))
         position = end.end()
         head = _NEXT_HEAD.match(text, position)
     closing = _CLOSING_FENCE.match(text, position)
     return Found(edits, closing.end() if closing else position)
+
+
+def with_paths(actions: list[Action]) -> list[Action]:
+    """Gives each edit that names no file the file of the edit before it, as aider does."""
+    named: list[Action] = []
+    path = ""
+    for action in actions:
+        if isinstance(action, ToolUse) and action.name == EDIT and "path" in action.arguments:
+            path = action.arguments["path"] or path
+            named.append(ToolUse(EDIT, action.arguments | {"path": path}))
+        else:
+            named.append(action)
+    return named
 
 
 def _path_before(text: str, head: int) -> str:
@@ -52,9 +70,7 @@ def _path_before(text: str, head: int) -> str:
 
 SEARCH_REPLACE = Dialect(
     name="search-replace",
-    marker=re.compile(
-        rf"(?m)^(?:[ \t]*+{_FENCE}[^\n]*+\n(?:[^\s`]++[ \t\r]*+\n)?)?(?P<head>{_HEAD})"
-    ),
+    marker=re.compile(rf"(?m)^(?:{_FENCED_PATH}|{_FENCE_LINE}(?:{_WORD_LINE})?)?(?P<head>{_HEAD})"),
     read=_read,
     hint="To edit a file, write its path and then a SEARCH/REPLACE block.",
     clue="<< SEARCH",

@@ -37,7 +37,7 @@ def load(file: Path) -> list[Dialect]:
         try:
             dialects.append(_dialect(table))
         except ValueError as error:
-            raise InputError(f"{file}, dialect {table.get('name', number)}: {error}") from error
+            raise InputError(f"{file}, dialect {table.get('name') or number}: {error}") from error
     return dialects
 
 

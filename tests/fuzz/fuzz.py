@@ -51,7 +51,9 @@ def texts_in(value):
 
 def seeds(target):
     if target == "wires":
-        bodies = [test_odd_replies.body_of(answer) for _, answer, _ in test_odd_replies.CASES.values()]
+        bodies = [
+            test_odd_replies.body_of(answer) for _, answer, _ in test_odd_replies.CASES.values()
+        ]
         bodies += texts_in([*vars(test_providers_rules).values()][10:])
         return [bytes([wire]) + body for body in bodies for wire in range(len(fuzz_targets.PATHS))]
     module = test_dialects if target == "dialects" else test_import

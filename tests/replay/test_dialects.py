@@ -226,13 +226,20 @@ def test_edits_share_a_file_name_and_keep_their_place_among_shell_blocks():
     block = "<<<<<<< SEARCH\n{}=======\n{}>>>>>>> REPLACE\n".format
     text = (
         f"```py\nshown = 1\n```\n```py\n**a.py**\n{block('a\n', '')}\n{block('', 'b\n')}```\n"
-        "```bash\nmake\n```"
+        f"```bash\nmake\n```\n\n```py\n{block('c\n', 'd\n')}```"
     )
     assert parse(text) == [
         ToolUse("edit", {"path": "a.py", "search": "a\n", "replace": ""}),
         ToolUse("edit", {"path": "a.py", "search": "", "replace": "b\n"}),
         Code("bash", "make"),
+        ToolUse("edit", {"path": "a.py", "search": "c\n", "replace": "d\n"}),
     ]
+
+
+@pytest.mark.parametrize("between", ["", "```\n"])
+def test_a_file_name_in_a_fence_of_its_own(between):
+    text = SAMPLES["search-replace"].replace("a.py\n", f"```py\na.py\n{between}")
+    assert parse(text) == [OTHER_CALLS["search-replace"]]
 
 
 def test_each_action_keeps_its_place_in_the_text():
