@@ -14,12 +14,13 @@ _FENCE_LINE = rf"[ \t]*+{_FENCE}[^\n]*+\n"
 _WORD_LINE = r"[^\s`]++[ \t\r]*+\n"
 # Some models give the file's name a fence of its own.
 _FENCED_PATH = (
-    rf"(?!```(?:ba|z)?sh){_FENCE_LINE}(?=[^\s./]*+[./]){_WORD_LINE}(?:{_FENCE_LINE}){{1,2}}"
+    rf"(?!````|```(?:ba|z)?sh){_FENCE_LINE}(?=[^\s./]*+[./]){_WORD_LINE}(?:{_FENCE_LINE}){{1,2}}"
 )
-_DIVIDER = re.compile(r"(?m)^[ \t]*+={5,9}[ \t\r]*+(?:\n|\Z)")
-_END = re.compile(r"(?m)^[ \t]*+(?:>{5,9} REPLACE|={5,9})[ \t\r]*+(?:\n|\Z)")
+_DIVIDER = r"={5,9}[ \t\r]*+(?:\n|\Z)"
+_TAIL = r"[ \t]*+>{5,9} REPLACE[ \t\r]*+(?:\n|\Z)"
 _NEXT_HEAD = re.compile(rf"\s*?(?:[^\s`<]++[ \t\r]*+\n)?(?P<head>{_HEAD})")
 _CLOSING_FENCE = re.compile(rf"\s*+{_FENCE}(?=[ \t\r]*+(?:\n|\Z))")
+_FENCE_OR_HEAD = re.compile(rf"(?m)^(?:{_FENCE}|{_HEAD})")
 _IS_FENCE = re.compile(rf"\s*+{_FENCE}")
 
 
@@ -29,8 +30,10 @@ def _read(text: str, marker: re.Match[str]) -> Found:
     head: re.Match[str] | None = marker
     position = marker.end()
     while head:
-        divider = _DIVIDER.search(text, head.end())
-        end = divider and _END.search(text, divider.end())
+        # A line of = that is indented further underlines a heading in a docstring.
+        indented = rf"(?m)^[ \t]{{,{head['head'].index('<')}}}{_DIVIDER}"
+        divider = re.compile(indented).search(text, head.end())
+        end = divider and re.compile(f"{indented}|^{_TAIL}").search(text, divider.end())
         if not (divider and end):
             return Found(edits, len(text), flaw="edit block never closed")
         path = _path_before(text, head.start("head"))
@@ -39,6 +42,9 @@ def _read(text: str, marker: re.Match[str]) -> Found:
         position = end.end()
         head = _NEXT_HEAD.match(text, position)
     closing = _CLOSING_FENCE.match(text, position)
+    is_fenced = marker.start() < marker.start("head")
+    if is_fenced and not closing and (following := _FENCE_OR_HEAD.search(text, position)):
+        closing = _CLOSING_FENCE.match(text, following.start())  # past lines left in the fence
     return Found(edits, closing.end() if closing else position)
 
 
@@ -62,7 +68,7 @@ def _path_before(text: str, head: int) -> str:
         fence = _IS_FENCE.match(line)
         if fence is None:
             name = line.strip().rstrip(":").lstrip("#").strip().strip("`").strip("*")
-            return "" if name == "..." or _END.match(name) else name
+            return "" if name == "..." or re.match(f"{_TAIL}|{_DIVIDER}", name) else name
         if re.search("[./]", tag := line[fence.end() :].strip()):
             return tag
     return ""

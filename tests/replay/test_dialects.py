@@ -242,6 +242,17 @@ def test_a_file_name_in_a_fence_of_its_own(between):
     assert parse(text) == [OTHER_CALLS["search-replace"]]
 
 
+def test_an_underline_in_a_docstring_is_no_divider():
+    text = SAMPLES["search-replace"].replace("\na\n", "\n    Notes\n    =====\n")
+    assert parse(text)[0].arguments["search"] == "    Notes\n    =====\n"
+
+
+def test_a_stray_line_after_an_edit_hides_no_later_one():
+    text = SAMPLES["search-replace"]
+    stray = text.replace("REPLACE\n", "REPLACE\nstray\n")
+    assert parse(f"{stray}\n\n{text}") == [OTHER_CALLS["search-replace"]] * 2
+
+
 def test_each_action_keeps_its_place_in_the_text():
     calls = [f"<tool_call>{NAMED}</tool_call>", SAMPLES["gemma"]]
     text = f"One.\r\n{calls[0]}\r\nTwo.\r\n{calls[1]}\r\n"
