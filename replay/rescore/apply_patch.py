@@ -29,7 +29,8 @@ class _Hunk:
     heading: str = ""
     """A line that stands somewhere above it."""
     old: list[str] = field(default_factory=list)
-    new: list[str] = field(default_factory=list)
+    new: list[str | int] = field(default_factory=list)
+    """A line of context stands as its place in `old`, since the file's own spelling is kept."""
     ends_file: bool = False
 
 
@@ -79,10 +80,10 @@ def _hunks(lines: Sequence[str]) -> Iterator[_Hunk]:
         elif line[:1] not in " +-":
             raise EditError("a line of a hunk lacks its prefix", is_certain=False)
         else:
+            if line[:1] != "-":
+                hunk.new.append(line[1:] if line[:1] == "+" else len(hunk.old))
             if line[:1] != "+":
                 hunk.old.append(line[1:])
-            if line[:1] != "-":
-                hunk.new.append(line[1:])
     if not (hunk.old or hunk.new):
         raise EditError("a hunk is empty", is_certain=False)
     yield hunk
@@ -99,18 +100,20 @@ def _updated(name: str, text: str, hunks: Sequence[_Hunk]) -> str:
                 raise EditError(f"{name} has no line {hunk.heading!r}")
             position = heading + 1
         if not old:  # with no context, the lines go at the end
-            replacements.append((len(lines), 0, new))
+            replacements.append((len(lines), 0, list(map(str, new))))
             continue
         start = _find(lines, old, position, hunk.ends_file)
         if start is None and old[-1] == "":  # a blank line may only stand for the last newline
-            old, new = old[:-1], new[:-1] if new[-1:] == [""] else new
+            old, new = old[:-1], [line for line in new if line != len(old) - 1]
             start = _find(lines, old, position, hunk.ends_file)
         if start is None:
             raise EditError(f"the context of a hunk is not in {name}")
-        replacements.append((start, len(old), new))
+        written = [lines[start + line] if isinstance(line, int) else line for line in new]
+        replacements.append((start, len(old), written))
         position = start + len(old)
-    for start, length, new in reversed(sorted(replacements, key=lambda one: one[0])):  # noqa: C413
-        lines[start : start + length] = new
+    replacements.sort(key=lambda one: one[0])
+    for start, length, written in reversed(replacements):
+        lines[start : start + length] = written
     return "\n".join(lines if lines[-1:] == [""] else [*lines, ""])
 
 
