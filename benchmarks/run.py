@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from reheard.replay.parsers.pypi import environment_with
 
 HERE = Path(__file__).resolve().parent
-BENCHMARKS = ["latency", "load", "disk", "rerun", "replay", "cost", "startup", "scaling"]
+BENCHMARKS = ["latency", "load", "disk", "rerun", "replay", "execute", "cost", "startup", "scaling"]
 PEERS = {
     "CLAUDE_TAP": "claude-tap==0.1.146",
     "TIMEFORK": "timefork==0.3.3",

@@ -144,11 +144,6 @@ def _runs_starting(ctx: click.Context, param: click.Parameter, typed: str) -> li
 run_name = click.argument("name", metavar="RUN", shell_complete=_runs_starting)
 
 
-def build[Made](kind: Callable[..., Made], given: dict[str, Any]) -> Made:
-    """A dataclass from the options that are named like its fields."""
-    return kind(**{name: given[name] for name in kind.__annotations__ if name in given})
-
-
 def pairs(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
     if not all(value.find("=") > 0 for value in values):
         raise click.BadParameter(f"write it as {param.metavar}")

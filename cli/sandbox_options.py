@@ -70,6 +70,17 @@ _OPTIONS = options.together(
 def with_sandbox(command: Callable[..., None]) -> Callable[..., None]:
     """Gives a command the sandbox's options, and passes them to it as one argument, `sandbox`."""
 
+    @with_lazy_sandbox
+    @wraps(command)
+    def with_options(*, load_sandbox: Callable[[], object], **own_options: object) -> None:
+        command(sandbox=load_sandbox(), **own_options)
+
+    return with_options
+
+
+def with_lazy_sandbox(command: Callable[..., None]) -> Callable[..., None]:
+    """Passes a function, `load_sandbox`, instead: the sandbox's modules load only on Unix."""
+
     @_OPTIONS
     @wraps(command)
     def with_options(
@@ -82,17 +93,19 @@ def with_sandbox(command: Callable[..., None]) -> Callable[..., None]:
         max_disk: int | None,
         **own_options: object,
     ) -> None:
-        from reheard.sandbox.isolation.limits import Limits
-        from reheard.sandbox.options import SandboxOptions
+        def load_sandbox() -> object:
+            from reheard.sandbox.isolation.limits import Limits
+            from reheard.sandbox.options import SandboxOptions
 
-        usual = Limits()
-        limits = replace(
-            usual,
-            memory=max_memory or usual.memory,
-            processes=max_processes or usual.processes,
-            disk=max_disk or usual.disk,
-        )
-        chosen = SandboxOptions(kind=sandbox, image=image, mounts=mounts, limits=limits)
-        command(sandbox=chosen, **own_options)
+            usual = Limits()
+            limits = replace(
+                usual,
+                memory=max_memory or usual.memory,
+                processes=max_processes or usual.processes,
+                disk=max_disk or usual.disk,
+            )
+            return SandboxOptions(kind=sandbox, image=image, mounts=mounts, limits=limits)
+
+        command(load_sandbox=load_sandbox, **own_options)
 
     return with_options

@@ -1,1 +1,1 @@
-"""Whole experiments, put together from the rooms below."""
+"""Whole experiments, put together from the layers below."""

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reheard.common.parallel import Workers, cores, processes
 from reheard.replay.diff import Comparison, Replayed
 from reheard.replay.parsers.specs import Loader
+from reheard.traces.schema.outcome import State
 from reheard.traces.store.run import Run
 
 if TYPE_CHECKING:
@@ -120,6 +122,29 @@ def replay(
     return Replay(
         pair.parser.spec, pair.baseline.spec, specs, results, _totals(pair, results), bill
     )
+
+
+def rescore(
+    runs: Sequence[Run],
+    parser: str = "builtin",
+    baseline: str | None = None,
+    *,
+    tasks: str | Path | None = None,
+    grade: str | None = None,
+    state: State | None = None,
+    each_round: bool = False,
+) -> Replay:
+    """Replays these runs, executes both parsers' actions in the sandbox, and grades them.
+
+    `tasks` is a task's folder, or a folder of them. Raises ReheardError as `replay` does.
+    """
+    from reheard.replay.rescore.execute import Rescorer
+    from reheard.replay.rescore.setups import SetupOverrides
+    from reheard.sandbox.tasks.task import load_tasks
+
+    overrides = SetupOverrides(tasks=load_tasks(Path(tasks)) if tasks else {}, grade=grade)
+    rescorer = Rescorer(overrides=overrides, state=state, each_round=each_round)
+    return replay(runs, parser, baseline, rescorer=rescorer)
 
 
 def _totals(pair: Comparison, results: Sequence[Replayed]) -> Totals:

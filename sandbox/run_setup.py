@@ -73,13 +73,6 @@ def delete_setup(run_id: str) -> None:
     (home() / _FOLDER / _file_name(run_id)).unlink(missing_ok=True)
 
 
-def forget_setup(run_id: str) -> None:
-    """Deletes a setup, unless what was deleted was only a copy of its run."""
-    setup = load_setup(run_id)
-    if setup and not (setup.run_folder and Path(setup.run_folder, TRACE).exists()):
-        delete_setup(run_id)
-
-
 def _read(file: Path) -> RunSetup | None:
     try:
         return msgspec.json.decode(file.read_bytes(), type=RunSetup)

@@ -67,6 +67,8 @@ class Sandbox:
         self.start, self.root = setup.start, Path(setup.root)
         self.isolation = choose(kind, setup.image)
         self.setup = setup = structs.replace(setup, image=self.isolation.image or setup.image)
+        if setup.is_foreign and not self.isolation.is_isolated:
+            raise SandboxError("a run from a bundle is replayed only in a sandbox; drop --sandbox none")
         self.store = GitStore()
         self.limits = limits or Limits()
         self.details = self.start.read_details(self.store)
@@ -182,16 +184,20 @@ class Sandbox:
                 shutil.rmtree(done, ignore_errors=True)
                 done.mkdir()
                 self._restore(done)
-                network = {k: v for k, v in os.environ.items() if _FOR_SETUP.fullmatch(k)}
-                workspace = Workspace(self, done, Start(done, {}), {})
-                ran = workspace.run(script, seconds=_SETUP_SECONDS, variables=network, network=True)
-                if ran.exit_code:
-                    raise SandboxError(f"the task's setup failed: {ran.limit or ran.last_line}")
+                self._set_up_in(Workspace(self, done, Start(done, {}), {}), script)
                 for cache in (done / "home" / name for name in _DOWNLOAD_CACHES):
                     if cache.resolve() == cache:
                         remove(cache)
                 done.with_suffix(".done").touch()
         return done
+
+    def _set_up_in(self, workspace: "Workspace", script: str) -> None:
+        is_trusted = not self.setup.is_foreign
+        variables = {k: v for k, v in os.environ.items() if is_trusted and _FOR_SETUP.fullmatch(k)}
+        ran = workspace.run(script, seconds=_SETUP_SECONDS, variables=variables, network=is_trusted)
+        if ran.exit_code:
+            advice = "" if is_trusted else "; a bundle's has no network, so give its task with --task"
+            raise SandboxError(f"the task's setup failed: {ran.limit or ran.last_line}{advice}")
 
 
 class Workspace:
@@ -302,7 +308,8 @@ def setup_folder(setup: RunSetup, *, is_isolated: bool) -> Path:
     assert setup.start is not None
     history = setup.start.read_details(GitStore()).history
     files = setup.start.tree, setup.start.ignored_tree, history and history.head
-    key = files, setup.setup_command, setup.task_variables, setup.image, setup.root, is_isolated
+    where = setup.image, setup.root, is_isolated, setup.is_foreign
+    key = files, setup.setup_command, setup.task_variables, where
     return private_folder("setups") / hashlib.sha256(repr(key).encode()).hexdigest()[:16]
 
 

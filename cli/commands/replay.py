@@ -1,6 +1,7 @@
 """`replay`."""
 
 import shlex
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 import click
 
 from reheard.cli import options
-from reheard.cli.sandbox_options import with_sandbox
+from reheard.cli.sandbox_options import with_lazy_sandbox
 from reheard.cli.views import notices
 
 if TYPE_CHECKING:
@@ -78,7 +79,7 @@ def _gates(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) 
 @click.option("--execute", is_flag=True, help="Run each parser's actions in a sandbox, and grade.")
 @options.tasks
 @options.grade
-@with_sandbox
+@with_lazy_sandbox
 @click.option(
     "--runner",
     "runners",
@@ -132,7 +133,7 @@ def replay(
     runners: dict[str, str],
     tasks: "dict[str, Task]",
     grade: str | None,
-    sandbox: "SandboxOptions",
+    load_sandbox: "Callable[[], SandboxOptions]",
     action_timeout: float | None,
     state: Literal["auto", "fresh", "kept"],
     shell: str,
@@ -175,7 +176,7 @@ def replay(
 
             rescorer = Rescorer(
                 overrides=SetupOverrides(tasks=tasks, grade=grade),
-                sandbox=sandbox,
+                sandbox=load_sandbox(),
                 state=None if state == "auto" else state,
                 shell=None if shell == "auto" else shell,
                 action_seconds=action_timeout,

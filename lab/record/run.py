@@ -62,7 +62,7 @@ def record(job: Job, settings: Settings) -> Recorded:
     recording = Recording(settings, environment, [here, root or here])
     environment = recording.environment = _holding_dummies(environment, settings.bridge)
     recording.details.command = job.command
-    recording.redactor.scrub_command(job.command)  # it learns the secrets there
+    recording.redactor.learn_command(job.command)
     if job.task:
         setup = setup_for(job.task, [recording.folder])
     else:

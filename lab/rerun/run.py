@@ -92,7 +92,7 @@ def rerun(run: Run, job: Rerun, settings: Settings) -> Reran:
         reports = "\n".join(message.text for call in calls for message in call.latest_messages())
         interference = Interference(sandbox, prompt, reports, setup.variables)
         cache = open_cache(stack, sandbox, is_shared=False)
-        watch = Watch(workspace, cache, interference, stack, lambda: 0)
+        watch = Watch(workspace, cache, interference, stack, recording.proxy.refusals)
 
         def on_round(report: str, differs: bool) -> None:
             todays.take_out_early(workspace)

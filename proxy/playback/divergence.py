@@ -39,7 +39,7 @@ class Request:
 def differences(
     then: Request, now: Request, thread: int | None, round: int, plain: Callable[[str], str]
 ) -> list[Divergence]:
-    """Compares two requests. `plain` makes the live text comparable with the stored one."""
+    """Compares two requests. `plain` puts a text as it would be stored."""
     sides: dict[Aspect, tuple[str, str]] = {
         "system prompt": (then.prompt.system, now.prompt.system),
         "tools": (_tools(then.prompt), _tools(now.prompt)),
@@ -52,7 +52,7 @@ def differences(
     for what, (old, new) in sides.items():
         if old == new:
             continue
-        old = mask_volatile(old)
+        old = mask_volatile(plain(old))
         new = _redacted_like(old, mask_volatile(plain(new)))
         # Tools list their skills and the like in whatever order they happened to load.
         is_reordered = what in ("system prompt", "tools") and _words(old) == _words(new)

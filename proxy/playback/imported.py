@@ -1,7 +1,7 @@
 """Writes a response for a reply that was imported from a log, and so has no body."""
 
 from reheard.common.jsonutil import Object, dumps
-from reheard.proxy.bridge.stream import _server_sent as server_sent
+from reheard.traces.wires.events import server_sent
 from reheard.traces.schema.call import Call
 from reheard.traces.schema.messages import Prompt
 from reheard.traces.translate import TOOL_WIRES

@@ -60,14 +60,15 @@ class SetupOverrides:
 
 
 def _with_task(run: Run, recorded: RunSetup | None, task: Task) -> RunSetup:
-    if recorded and recorded.start:
+    # A task takes the place of a bundle's set-up, which would get no network.
+    if recorded and recorded.start and not (recorded.is_foreign and recorded.setup_command):
         return graded_by(recorded, task)
     setup = setup_for(task)
     # Only where the copy appears inside the sandbox: nothing is read from that path.
     root = Path(os.path.normpath(run.summary.workspace or "/"))
     if root.is_absolute() and len(root.parts) > 1 and root != Path("/tmp") and not task.place:
         setup = structs.replace(setup, root=str(root), cwd=str(root))
-    if recorded is None:
+    if recorded is None or recorded.is_foreign:
         return setup
     return structs.replace(
         setup,
@@ -77,7 +78,6 @@ def _with_task(run: Run, recorded: RunSetup | None, task: Task) -> RunSetup:
         upstream=recorded.upstream,
         hosts=recorded.hosts,
         mounts=(*setup.mounts, *recorded.mounts),
-        is_foreign=recorded.is_foreign,
     )
 
 

@@ -7,6 +7,9 @@ import pytest
 from story import AGENT, CHECK, FILES, FIX, PARSERS, PYTHON, Story, block, dropped
 from support import refusal, reheard, reheard_json, write
 
+from reheard.lab.replay import rescore
+from reheard.traces import find_runs
+
 pytestmark = pytest.mark.usefixtures("bubblewrap")
 LOOK = block("ls")
 SUBMIT = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT && git add -A && git diff --cached"
@@ -240,6 +243,13 @@ def outcomes(*options):
 def test_the_submitted_diff_is_what_is_graded(rounds, submission, expected):
     imported(rounds, submission, expected[0] == "pass", env={"WORD": "new"})
     assert claim(outcomes()[0]) == expected
+
+
+def test_the_library_call_gives_what_the_command_does():
+    imported([("echo new > v", None)], None, False)
+    result = rescore(find_runs("runs"), f"{AGENT}:lenient", f"{AGENT}:strict", tasks="tasks")
+    assert (result.totals.recovered, result.grades.passed_after) == (1, 1)
+    assert result.results[0].outcome.diff == outcomes()[0]["diff"]
 
 
 def test_a_run_of_another_task_is_refused_and_stops_no_other():

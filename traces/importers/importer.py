@@ -169,7 +169,6 @@ def _read(path: Path) -> LogFile:
     redactor = Redactor()
     redactor.learn_variables(os.environ)
     redactor.learn_fields(file.document)
-    redactor.learn_printed(data)
     scrubbed = redactor.scrub_text(file.text)
     return file if scrubbed == file.text else LogFile(path.name, scrubbed)
 
