@@ -52,10 +52,12 @@ def record(name: str, files: int, edit: str) -> None:
         file.write_text(traffic.code(chance, 8000))
     (project / "calc.py").write_text("def half(n):\n    return n // 2\n")
     (project / "test_all.py").write_text(TESTS)
-    timed(f"cd {project} && git init && git add -A && git -c user.name=b -c user.email=b@localhost commit -m Start")
+    commit = "git -c user.name=b -c user.email=b@localhost commit -m Start"
+    timed(f"cd {project} && git init && git add -A && {commit}")
     with scripted_model({"gpt-4o": script(edit)}) as url:
         agent = "reheard agent --model gpt-4o --parser ../../parsers.py:old Fix"
-        timed(f"cd {project} && reheard record --out ../run --upstream {url} --grade '{GRADE}' -- {agent}")
+        options = f"--out ../run --upstream {url} --grade '{GRADE}'"
+        timed(f"cd {project} && reheard record {options} -- {agent}")
 
 
 def replay(name: str, parser: str) -> tuple[float, float]:
@@ -81,7 +83,15 @@ def main() -> None:
             shutil.rmtree(home() / "replays", ignore_errors=True)
             first, work = replay(name, "edited")
             second, _ = replay(name, "edited_again")
-            row(title, f"{files:,}", work, first - work, (first - work) / work, second, second / first)
+            row(
+                title,
+                f"{files:,}",
+                work,
+                first - work,
+                (first - work) / work,
+                second,
+                second / first,
+            )
 
 
 if __name__ == "__main__":

@@ -17,7 +17,6 @@ from reheard.sandbox.grading.grader import Grader
 from reheard.sandbox.snapshots.snapshot import Snapshot
 from reheard.traces.schema.call import FORMAT_VERSION
 from reheard.traces.store.find import home, private_folder
-from reheard.traces.store.run import TRACE
 
 _FOLDER = "scenes"
 

@@ -68,7 +68,9 @@ class Sandbox:
         self.isolation = choose(kind, setup.image)
         self.setup = setup = structs.replace(setup, image=self.isolation.image or setup.image)
         if setup.is_foreign and not self.isolation.is_isolated:
-            raise SandboxError("a run from a bundle is replayed only in a sandbox; drop --sandbox none")
+            raise SandboxError(
+                "a run from a bundle is replayed only in a sandbox; drop --sandbox none"
+            )
         self.store = GitStore()
         self.limits = limits or Limits()
         self.details = self.start.read_details(self.store)
@@ -196,7 +198,9 @@ class Sandbox:
         variables = {k: v for k, v in os.environ.items() if is_trusted and _FOR_SETUP.fullmatch(k)}
         ran = workspace.run(script, seconds=_SETUP_SECONDS, variables=variables, network=is_trusted)
         if ran.exit_code:
-            advice = "" if is_trusted else "; a bundle's has no network, so give its task with --task"
+            advice = (
+                "" if is_trusted else "; a bundle's has no network, so give its task with --task"
+            )
             raise SandboxError(f"the task's setup failed: {ran.limit or ran.last_line}{advice}")
 
 

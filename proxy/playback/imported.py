@@ -1,11 +1,11 @@
 """Writes a response for a reply that was imported from a log, and so has no body."""
 
 from reheard.common.jsonutil import Object, dumps
-from reheard.traces.wires.events import server_sent
 from reheard.traces.schema.call import Call
 from reheard.traces.schema.messages import Prompt
 from reheard.traces.translate import TOOL_WIRES
 from reheard.traces.translate.base import Answer
+from reheard.traces.wires.events import server_sent
 
 
 def response_for(call: Call, wire: str, prompt: Prompt) -> tuple[str, bytes] | None:

@@ -144,7 +144,9 @@ def test_aider(tmp_path):
         write("tool/agent.py", AIDER).absolute(),
     )
     edit = "calc.py\n```python\n<<<< FIND\nreturn n // 2\n=======\nreturn n / 2\n>>>>>>> REPLACE\n```\nTo undo it:\n```bash\ngit checkout calc.py\n```\n"
-    options = shlex.split("--yes-always --no-check-update --no-analytics --no-stream --no-auto-commits --model openai/gpt-4o --message Fix calc.py")
+    options = shlex.split(
+        "--yes-always --no-check-update --no-analytics --no-stream --no-auto-commits --model openai/gpt-4o --message Fix calc.py"
+    )
     assert both_grades(
         tmp_path, [edit], [python, tool, "old", *options], [python, tool, "new", *options]
     ) == ("fail", "pass")
