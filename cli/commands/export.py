@@ -21,19 +21,27 @@ if TYPE_CHECKING:
     "--to",
     "format",
     required=True,
-    type=click.Choice(["atif", "har", "otlp", "parquet"], case_sensitive=False),
+    type=click.Choice(["atif", "bundle", "har", "otlp", "parquet"], case_sensitive=False),
 )
 @output_file(help="[default: stdout]")
 @options.prices
 def export(name: str, format: str, output: Path | None, prices: "list[OwnPrice]") -> None:
-    """Write a run in another tool's format.
+    """Write a run in another tool's format, or as a bundle to replay on another machine.
 
     \b
       reheard export last --to atif
       reheard export runs/ --to parquet -o calls.parquet
+      reheard export last --to bundle -o run.zip
     """
-    from reheard.analysis import exports
     from reheard.traces.store.find import find_runs
+
+    if format == "bundle":
+        from reheard.cli.export_bundle import export_bundle
+
+        export_bundle(find_runs(name), output)
+        return
+
+    from reheard.analysis import exports
 
     if format == "parquet" and output is None and sys.stdout.isatty():
         raise click.UsageError("Parquet is binary; name a file with -o")
