@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from jsonschema import ValidationError
     from jsonschema.protocols import Validator
 
+_TOOL_SEARCHES = ("ToolSearch", "tool_search")
 _REFUSES = re.compile(r"(?i)error|invalid|not valid|unexpected|unknown|unrecogni|must|not allowed")
 # For logs that do not say which tools were offered.
 _NO_SUCH_TOOL = re.compile(r"(?i)[<\w>: ]{0,30}?(?:no such tool|unknown tool|unsupported call)")
@@ -32,7 +33,9 @@ def bad_call(round: Round) -> str | None:
 def _fault(call: ToolCall, tools: Sequence[Tool], result: str) -> str | None:
     named = [tool for tool in tools if _is_named(tool, call.name)]
     # Calls of a provider's own tools, and of those that a search has loaded, go by other names.
-    is_listed = bool(tools) and all(tool.kind != "built-in" for tool in tools)
+    is_listed = bool(tools) and not any(
+        t.kind == "built-in" or t.name in _TOOL_SEARCHES for t in tools
+    )
     if not named and (is_listed or _NO_SUCH_TOOL.match(result) or (tools and _refuses(result))):
         return f"unknown tool {call.name}"
     takes_json = named[0].kind == "function" if named else call.arguments.startswith('{"')
