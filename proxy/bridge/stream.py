@@ -96,8 +96,5 @@ class Translation:
         return head + http.chunk(text.encode()) + end
 
 
-_server_sent = server_sent
-
-
 def _passed(upstream: Exchange) -> list[Header]:
     return [Header(*header) for header in upstream.response.headers if header[0] in _PASSED_HEADERS]
