@@ -13,7 +13,7 @@ from reheard.sandbox.grading.grader import Grader
 from reheard.sandbox.run_setup import RunSetup
 from reheard.sandbox.snapshots.git_store import GitStore, changed, listing_of
 from reheard.sandbox.snapshots.snapshot import take
-from reheard.sandbox.tasks.sources import snapshot_of_commit, snapshot_of_image
+from reheard.sandbox.tasks.sources import snapshot_of_commit, snapshot_of_folder, snapshot_of_image
 from reheard.sandbox.tasks.task import Task
 from reheard.traces.store.find import home
 
@@ -30,7 +30,7 @@ def setup_for(task: Task, leave_out: Sequence[Path] = ()) -> RunSetup:
         if not task.is_remote:
             secret.append(folder)  # its later commits may hold the answer
     else:
-        start = take(store, folder, [*secret, home(), *leave_out])
+        start = snapshot_of_folder(store, folder, [*secret, home(), *leave_out])
         origin = None if task.setup else folder
     root = task.place or ("/workspace" if task.commit or task.image else str(folder))
     setup = RunSetup(

@@ -51,6 +51,7 @@ def _record(cell: Cell, out: Path, budget: Budget | None) -> None:
         hosts=options.host,
         bridge=options.bridge(cell.model),
         budget=budget,
+        max_repeats=options.max_repeats,
         tool=cell.tool.name,
         labels=options.label,
         listed=False,  # a grid's cells are found through its folder

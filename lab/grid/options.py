@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Struct
@@ -25,6 +25,7 @@ class RecordOptions(Struct, frozen=True, kw_only=True):
     upstream: str | None = None
     host: tuple[str, ...] = ()
     timeout: float | None = None
+    max_repeats: Annotated[int, msgspec.Meta(ge=2)] | None = None
     env: dict[str, str] = {}
     label: dict[str, str] = {}
     grade: str | None = None

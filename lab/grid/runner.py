@@ -16,6 +16,7 @@ from reheard.common.text import counted, one_line
 from reheard.lab.grid.cell import record_cell
 from reheard.lab.grid.suite import Cell
 from reheard.lab.record.budget import SPENT, Budget
+from reheard.lab.record.repeats import RepeatLimit
 from reheard.sandbox.grading.machinery import is_test_file
 from reheard.sandbox.run_setup import load_setup
 from reheard.sandbox.snapshots.git_store import GitStore, changed
@@ -115,9 +116,10 @@ class Grid:
         return self._result(cell, Run(out))
 
     def _result(self, cell: Cell, run: Run) -> CellResult:
-        return CellResult(cell, run, self._error(run), _edited_tests(run))
+        return CellResult(cell, run, self._error(cell, run), _edited_tests(run))
 
-    def _error(self, run: Run) -> str | None:
+    def _error(self, cell: Cell, run: Run) -> str | None:
+        """Says why a run is no result for its tool, if something else ended it."""
         summary = run.summary
         if summary.result == "pass":
             return None
@@ -127,11 +129,16 @@ class Grid:
         if not calls:
             return f"the tool made no model call, and exited with {summary.exit_code}"
         last = calls[-1]
-        if last.status == HTTPStatus.FORBIDDEN and (overrun := self._overrun()):
-            return overrun
+        ungraded = None if summary.result else str(summary.grade or "the task has no grader")
+        if last.status == HTTPStatus.FORBIDDEN:  # which is how our own limits refuse a call
+            repeats = cell.tool.options.max_repeats
+            if repeats and RepeatLimit(repeats).overrun(run.folder):
+                return ungraded  # a loop is the model's own failure
+            if overrun := self._overrun():
+                return overrun
         if last.error and last.error.kind != "cancelled" and last.status not in _TOOLS_OWN_FAULT:
             return f"the provider failed ({last.status}): {one_line(last.error.message, 200)}"
-        return None if summary.result else str(summary.grade or "the task has no grader")
+        return ungraded
 
 
 def _edited_tests(run: Run) -> bool:

@@ -113,7 +113,10 @@ def blamed(found: Grade, sandbox: Sandbox, grader: Grader) -> Grade:
         return found
     if reference.is_solution and reference.grade.passed == 0:
         return found
-    if "it ran for over" in str(found.error) and reference.seconds > grader.time_limit / 2:
+    is_late = "it ran for over" in str(found.error)
+    if is_late and reference.grade.tried_network:  # it may have ended early for that alone
+        return found
+    if is_late and reference.seconds > grader.time_limit / 2:
         error = f"{found.error}, and nearly as long {where}; raise grade_timeout"
         return structs.replace(found, error=error)
     reason = f"the grader runs {where}, but not after these changes: {found.error}"

@@ -25,9 +25,6 @@ class Results:
                     (case.get("classname", ""), _status(case))
                 )
 
-    def passed(self, test: str) -> bool:
-        return self.status(test) == "passed"
-
     def status(self, test: str) -> Status | None:
         """Returns the worst result of the cases that `test` names, or None if none ran."""
         outcomes = [status for _, status in self._by_name.get(test, ())]

@@ -1,42 +1,60 @@
 """Snapshots a workspace that is a commit or lies in an image, once for all commands."""
 
 import hashlib
-import logging
+import json
 import re
 import shutil
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import msgspec
+from msgspec import structs
 
 from reheard.common.errors import InputError, SandboxError
 from reheard.common.files import locked, write_atomic
-from reheard.common.text import one_line
+from reheard.sandbox.isolation.engine import Engine, connect, last_line
 from reheard.sandbox.snapshots.git_store import GitStore, git, git_or_nothing
 from reheard.sandbox.snapshots.snapshot import Snapshot, take
 from reheard.sandbox.tasks.cache import cache_path
 from reheard.sandbox.tasks.task import Task
 from reheard.traces.store.find import home, private_folder
 
-log = logging.getLogger(__name__)
+
+
+def snapshot_of_folder(
+    store: GitStore, folder: Path, secret: Sequence[Path], *, cached: bool = True
+) -> Snapshot:
+    """Snapshots a folder without the `secret` paths, and without a git history that holds them."""
+    snapshot = take(store, folder, secret, cached=cached)
+    details = snapshot.read_details(store)
+    inside = [f":(literal){it.relative_to(folder)}" for it in secret if folder in it.parents]
+    if not (inside and details.history):
+        return snapshot
+    if git(folder, "ls-files", "--", *inside) or git(folder, "rev-list", "-1", "HEAD", "--", *inside):
+        content = json.dumps(msgspec.to_builtins(structs.replace(details, history=None)))
+        return structs.replace(snapshot, details=store.put(content.encode()))
+    return snapshot
 
 
 def snapshot_of_commit(store: GitStore, task: Task) -> Snapshot:
-    source = task.workspace if task.is_remote else str(task.path(task.workspace))
-    commit = str(task.commit)
+    """Snapshots the task's commit. Its checkout is skipped if the store already has the result."""
+    local = task.path(task.workspace)
+    source, commit = task.workspace if task.is_remote else str(local), str(task.commit)
+    secret = [str(path.relative_to(local)) for path in task.secret_paths if local in path.parents]
 
     def make() -> Snapshot:
         with TemporaryDirectory(prefix="reheard-") as scratch:
-            check_out(source, commit, Path(scratch).resolve())
-            return take(store, Path(scratch).resolve(), cached=False)
+            folder = Path(scratch).resolve()
+            check_out(source, commit, folder)
+            return snapshot_of_folder(store, folder, [folder / it for it in secret], cached=False)
 
     if not task.is_remote:
         commit = commit_id(Path(source), commit) or commit
     if not re.fullmatch(r"[0-9a-f]{40}", commit):
         return make()  # a server's branch or tag may move
-    return _remembered(store, commit, make)
+    return _remembered(store, "\0".join([commit, *secret]), make)
 
 
 def snapshot_of_image(store: GitStore, task: Task) -> tuple[Snapshot, Path]:
@@ -44,16 +62,17 @@ def snapshot_of_image(store: GitStore, task: Task) -> tuple[Snapshot, Path]:
 
     Also returns the copy, from which the sandbox mounts the large ignored folders.
     """
-    program, image = _find_image(str(task.image))
+    engine = _find_engine()
+    image = engine.image_id(str(task.image))
     folder = cache_path("images", task.name, (image, task.place, home()))
 
     def make() -> Snapshot:
         shutil.rmtree(folder, ignore_errors=True)
-        container = _engine(program, "create", "--entrypoint=true", image)
+        created = _ask(engine, "create", "--entrypoint=true", image)
         try:
-            _engine(program, "cp", f"{container}:{task.place}", str(folder))
+            _ask(engine, "cp", f"{created}:{task.place}", str(folder))
         finally:
-            _engine(program, "rm", container)
+            _ask(engine, "rm", created)
         snapshot = take(store, folder, cached=False)
         shutil.rmtree(folder / ".git", ignore_errors=True)  # most of the copy's size
         return snapshot
@@ -106,26 +125,23 @@ def _remembered(
         return snapshot
 
 
-def _find_image(name: str) -> tuple[str, str]:
-    """Returns Podman or Docker, and the id of the image, which is pulled if need be."""
-    program = shutil.which("podman") or shutil.which("docker")
-    if program is None:
-        raise SandboxError(
-            f"the image {name} needs Podman or Docker: install one, or make the tasks with "
-            "`reheard tasks --no-image`"
-        )
-    inspect = "image", "inspect", "--format={{.Id}}", "--", name
-    try:
-        return program, _engine(program, *inspect)
-    except SandboxError:
-        log.info("pulling %s", name)
-        _engine(program, "pull", "--quiet", "--", name)
-        return program, _engine(program, *inspect)
+def _find_engine() -> Engine:
+    failure = SandboxError(
+        "the task's files are in an image: install Podman or Docker, or make the tasks with "
+        "`reheard tasks --no-image`"
+    )
+    for program in filter(None, map(shutil.which, ("podman", "docker"))):
+        try:
+            return connect(program)
+        except SandboxError as error:
+            failure = error
+    raise failure
 
 
-def _engine(program: str, *words: str) -> str:
-    done = subprocess.run([program, *words], capture_output=True, text=True, check=False)
+def _ask(engine: Engine, *words: str) -> str:
+    """Unlike `Engine.ask` it has no time limit, since a project may be large."""
+    done = subprocess.run([engine.program, *words], capture_output=True, text=True, check=False)
     if done.returncode:
-        said = one_line(done.stderr.strip().rpartition("\n")[2], 300)
-        raise SandboxError(f"{Path(program).name} {words[0]} failed: {said}")
+        name = Path(engine.program).name
+        raise SandboxError(f"{name} {words[0]} failed: {last_line(done.stderr)}")
     return done.stdout.strip()

@@ -86,3 +86,14 @@ def test_a_commit_is_checked_out_once_and_again_after_pruning(monkeypatch):
     with Sandbox(setup_for(load_task(Path(folder)))).fresh() as workspace:
         said = workspace.run("cat v; git log --all --format=%s", seconds=20).output
     assert (len(calls), said) == (2, "old\nwork\n")
+
+
+@pytest.mark.parametrize("more", ["", 'commit = "HEAD"'])
+def test_a_task_that_is_committed_in_its_own_workspace_stays_out_of_sight(more):
+    write("repo/v", "old\n")
+    write("repo/task/fix.patch", PATCH)
+    write("repo/task/task.toml", f'prompt = "x"\nworkspace = ".."\nsolution = "fix.patch"\n{more}')
+    commit_all("repo")
+    with Sandbox(setup_for(load_task(Path("repo/task")))).fresh() as workspace:
+        said = workspace.run("cat task/*; git cat-file --batch-all-objects --batch", seconds=20)
+    assert [text in said.output for text in ("old", "+new", "prompt")] == [True, False, False]

@@ -193,3 +193,10 @@ def test_a_suites_values_may_be_written_as_on_the_command_line():
     assert read_options({"max_memory": "1GB"}).max_memory == 2**30
     with pytest.raises(ValueError, match="env: write it as"):
         read_options({"env": ["A"]})
+
+
+def test_a_loop_that_is_cut_off_is_a_fail(suite, provider):
+    provider.script(["```sh\nls\n```"])
+    suite.write_text("max_repeats = 2\n" + suite.read_text().partition("[tools.cheats]")[0])
+    (row,) = reheard_json("grid", suite)
+    assert (row["result"], row["error"], len(provider.seen)) == ("fail", None, 3)
