@@ -46,6 +46,10 @@ class Environment:
         return list(dict.fromkeys([self.folder, installation]))
 
     @property
+    def is_virtual(self) -> bool:
+        return (self.folder / "pyvenv.cfg").exists()
+
+    @property
     def is_compiled(self) -> bool:
         """Whether the project has extension modules, which an edit makes stale."""
         return (self.folder / _COMPILED).exists()
@@ -65,7 +69,7 @@ def environment_for(name: str, spec: PythonSpec, source: str, commit: str) -> En
                 _create(folder, spec, project)
                 _install_dependencies(folder, spec, project)
             except SandboxError as error:
-                advice = "leave out --no-image to use SWE-bench's image"
+                advice = "or leave out --no-image to use SWE-bench's image"
                 raise SandboxError(f"cannot build {name}: {error}; {advice}") from error
 
     return Environment(built_once(cache_path("environments", _plain(name), recipe), build))

@@ -22,7 +22,6 @@ from reheard.sandbox.tasks.task import Task
 from reheard.traces.store.find import home, private_folder
 
 
-
 def snapshot_of_folder(
     store: GitStore, folder: Path, secret: Sequence[Path], *, cached: bool = True
 ) -> Snapshot:
@@ -32,7 +31,9 @@ def snapshot_of_folder(
     inside = [f":(literal){it.relative_to(folder)}" for it in secret if folder in it.parents]
     if not (inside and details.history):
         return snapshot
-    if git(folder, "ls-files", "--", *inside) or git(folder, "rev-list", "-1", "HEAD", "--", *inside):
+    if git(folder, "ls-files", "--", *inside) or git(
+        folder, "rev-list", "-1", "HEAD", "--", *inside
+    ):
         content = json.dumps(msgspec.to_builtins(structs.replace(details, history=None)))
         return structs.replace(snapshot, details=store.put(content.encode()))
     return snapshot

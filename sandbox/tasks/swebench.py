@@ -26,6 +26,11 @@ _OFFLINE_PIP = "export PIP_NO_INDEX=1 PIP_NO_BUILD_ISOLATION=0"
 _INSTALL = (
     "python -m pip install -q --prefix ~/.local --no-index --no-deps --no-build-isolation -e ."
 )
+# tox runs the tests through a link to Python, by which a virtual environment is not found.
+_LINK_PACKAGES = (
+    "python -c 'import site; print(site.getsitepackages()[0])'"
+    ' > "$(python -m site --user-site)/environment.pth"'
+)
 # SWE-bench's images commit what their set-up changed, so that no diff shows it.
 _COMMIT = (
     "git config --global user.email setup@swebench.config",
@@ -178,6 +183,7 @@ def _on_host(
     ]
     # With --sandbox none the copy is elsewhere, and the install does not lead to it.
     exports.append('[ "${PWD##*/}" = testbed ] || export PYTHONPATH="$PWD:$PWD/src:$PWD/lib"')
+    install = [_INSTALL, _LINK_PACKAGES] if environment.is_virtual else [_INSTALL]
     rebuild = [_INSTALL] if environment.is_compiled else []
     draft = _common(instance, spec)
     task = structs.replace(
@@ -186,7 +192,7 @@ def _on_host(
         commit=instance.base_commit,
         mount=tuple(map(str, environment.mounts)),
         env={"HOME": "/root", "PATH": f"{environment.folder}/bin:/root/.local/bin:{_SYSTEM_PATH}"},
-        setup="\n".join(["set -e", *pre_install, _INSTALL, *_COMMIT]),
+        setup="\n".join(["set -e", *pre_install, *install, *_COMMIT]),
         hidden="tests.patch",
         grade="\n".join([*exports, *rebuild, python.test_command]),
     )
