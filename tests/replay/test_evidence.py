@@ -280,15 +280,18 @@ def test_a_logs_variables_do_not_reach_the_sandboxs_launcher(tmp_path):
     assert list(tmp_path.glob("planted*")) == []
 
 
-def test_a_run_that_the_released_version_imported_is_mended_by_importing_it_again():
+def test_a_run_that_the_released_version_imported_is_corrected_by_importing_it_again():
     imported([("echo new > v", None)], None, False)
     (file,) = Path("runs").glob("*/summary.json")
     file.write_text(
         json.dumps({k: v for k, v in json.loads(file.read_text()).items() if k != "environment"})
     )
+    trace = file.with_name("trace.jsonl")
+    trace.write_text(trace.read_text().replace(',"last_answer":null', ""))
+    file.parent.rename("runs/task-0123456789")
     assert "import the log again" in outcomes()[0]["reason"]
     reheard("import", "logs", "--out", "runs")
-    assert outcomes()[0]["after"] == "pass"
+    assert [outcome["after"] for outcome in outcomes()] == ["pass"]
 
 
 def test_an_imported_run_is_rerun_from_its_replies():

@@ -1,23 +1,26 @@
 """Finds logs under the paths that a user gives, and stores each as a run."""
 
+import filecmp
 import gzip
 import hashlib
 import logging
 import os
 import re
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from io import BytesIO, TextIOWrapper
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from msgspec import structs
 
 from reheard.common.errors import InputError
-from reheard.common.files import lock, write_atomic
+from reheard.common.files import locked, write_atomic
 from reheard.common.jsonutil import loads
 from reheard.common.limits import MAX_LOG_BYTES, check_size
 from reheard.traces.importers import IMPORTERS
@@ -25,14 +28,16 @@ from reheard.traces.importers.base import Log, LogFile
 from reheard.traces.importers.swebench import Reports
 from reheard.traces.ingest.writer import RunWriter
 from reheard.traces.redaction.redactor import Redactor
+from reheard.traces.schema.call import Call
 from reheard.traces.schema.summary import Summary
-from reheard.traces.store.find import DRAFT
+from reheard.traces.store.find import DRAFT, private_folder
 from reheard.traces.store.run import FINAL_DIFF, SUMMARY, TRACE, TRANSCRIPT, Run
 
 _log = logging.getLogger(__name__)
 
 
 _TOLD_BY_LOG = "tool", "model", "task", "workspace", "environment", "ended"
+_ID_LENGTH = 10
 _LOG_NAME = re.compile(r"\.(jsonl?|traj|har|md)(\.gz)?$", re.IGNORECASE)
 _SURELY_A_LOG = re.compile(r"\.(traj|traj\.json|har)(\.gz)?$", re.IGNORECASE)
 
@@ -70,6 +75,7 @@ class Importer:
     def __init__(self, out: Path) -> None:
         self._out = out
         self._reports = Reports()
+        self._by_first_call: dict[str, defaultdict[int, list[str]]] = {}
 
     def attempt(self, source: Source) -> list[Imported] | InputError:
         """One bad file must not stop the rest."""
@@ -97,53 +103,73 @@ class Importer:
         return [one for log in logs if (one := self._store(log, source))]
 
     def _store(self, log: Log, source: Source) -> Imported | None:
-        """A run's id comes from its first call, so that a log which has grown, or was saved in
-        another way, is still the same run."""
+        """Stores one run, in place of any earlier import of the same log."""
         self._out.mkdir(mode=0o700, parents=True, exist_ok=True)
         result = log.task and self._reports.grade(source.path, source.root, log.task, log.model)
         name = re.sub(r"[^\w.-]+", "-", log.task or log.tool or "")[:60].strip(".-") or "run"
         with TemporaryDirectory(prefix=DRAFT, dir=self._out) as scratch:  # never half a run
             writer = RunWriter(Path(scratch), Summary(id=name, source="imported"))
             facts = _fill(writer, log)
-            trace = writer.run.trace.read_bytes()
-            if not trace:
+            trace, calls = writer.run.trace.read_bytes(), list(writer.run.calls())
+            if not calls:
                 writer.finish()
                 return None
-            with self._holding(id := _id_of(name, trace.partition(b"\n")[0])):
-                run, known = self._stored(id)
-                if not (trace.startswith(known) or known.startswith(trace)):
-                    run, known = self._stored(_id_of(name, trace))
+            with self._holding(id := _id_of(name, ascii(_gist(calls[0])).encode())):
+                run, known = self._earlier_import(name, id, calls)
+                if run is None:
+                    is_branch = (self._out / id / TRACE).exists()
+                    run = Run(self._out / (_id_of(name, trace) if is_branch else id))
                 graded = run.summary.result if known else None
                 writer.finish(id=run.folder.name, result=result or graded, **facts)
-                if len(trace) > len(known):
-                    run.folder.mkdir(mode=0o700, exist_ok=True)
-                    for file in SUMMARY, TRANSCRIPT, TRACE:
-                        (writer.run.folder / file).replace(run.folder / file)
-                elif (result or graded, log.environment) != (graded, run.summary.environment):
-                    update = {"result": result or graded, "environment": log.environment}
-                    run.save(structs.replace(run.summary, **update))
-                if log.submission and len(trace) >= len(known):
-                    write_atomic(run.folder / FINAL_DIFF, log.submission.encode(errors="replace"))
-        return Imported(Run(run.folder), is_new=len(trace) > len(known))
+                if len(calls) >= known:
+                    _replace(run, writer.run, log.submission)
+                elif result and result != graded:
+                    run.save(structs.replace(run.summary, result=result))
+        return Imported(Run(run.folder), is_new=len(calls) > known)
 
-    def _stored(self, id: str) -> tuple[Run, bytes]:
-        run = Run(self._out / id)
-        return run, run.trace.read_bytes() if run.trace.exists() else b""
+    def _earlier_import(self, name: str, id: str, calls: Sequence[Call]) -> tuple[Run | None, int]:
+        """Finds the run that holds the same log, or a shorter or longer one, with its length.
+
+        It goes by what was said, since another release may have written it in other bytes.
+        """
+        if name not in self._by_first_call:
+            index = self._by_first_call.setdefault(name, defaultdict(list))
+            for trace in self._out.glob(f"{name}-{'?' * _ID_LENGTH}/{TRACE}"):
+                for first in islice(Run(trace.parent).calls(), 1):
+                    index[hash(_gist(first))].append(trace.parent.name)
+        siblings = self._by_first_call[name][hash(_gist(calls[0]))]
+        for run in (Run(self._out / it) for it in dict.fromkeys([id, *siblings])):
+            stored = list(run.calls()) if run.trace.exists() else []
+            if stored and all(_gist(a) == _gist(b) for a, b in zip(stored, calls, strict=False)):
+                return run, len(stored)
+        return None, 0
 
     @contextmanager
     def _holding(self, id: str) -> Iterator[None]:
-        """Another worker may have a copy of the same log, or another branch of it."""
-        (self._out / id).mkdir(mode=0o700, exist_ok=True)
-        folder = os.open(self._out / id, os.O_RDONLY)
-        try:
-            lock(folder)
+        """Keeps out another worker that has a copy of the same log, or another branch of it."""
+        with locked(private_folder("locks") / f"import-{id[-2:]}"):
             yield
-        finally:
-            os.close(folder)
+
+
+def _gist(call: Call) -> tuple[object, ...]:
+    """Returns what tells a call from those of other logs: its time, and what was said."""
+    reply = call.reply and (call.reply.text or call.reply.tool_calls)
+    return call.started, reply, tuple(message.text for message in call.latest_messages())
+
+
+def _replace(run: Run, draft: Run, submission: str | None) -> None:
+    """Moves the files of a draft into the run. One that is the same already keeps its time."""
+    run.folder.mkdir(mode=0o700, exist_ok=True)
+    if submission:
+        write_atomic(draft.folder / FINAL_DIFF, submission.encode(errors="replace"))
+    for name in SUMMARY, TRANSCRIPT, FINAL_DIFF, TRACE:
+        new, old = draft.folder / name, run.folder / name
+        if new.exists() and not (old.exists() and filecmp.cmp(new, old, shallow=False)):
+            new.replace(old)
 
 
 def _id_of(name: str, content: bytes) -> str:
-    return f"{name}-{hashlib.sha256(content).hexdigest()[:10]}"
+    return f"{name}-{hashlib.sha256(content).hexdigest()[:_ID_LENGTH]}"
 
 
 def _why_unread(file: LogFile) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 from msgspec import structs
 
@@ -42,7 +43,7 @@ def read(file: LogFile) -> list[Log]:
     stem = file.name.partition(".traj")[0] if ".traj" in file.name else None
     log = Log(
         tool="mini-swe-agent",
-        entries=_entries(as_objects(document.get("messages")), Dialogue(provider, model)),
+        entries=_entries(as_objects(document.get("messages")), Dialogue(provider, model), status),
         model=model,
         task=as_text(document.get("instance_id")) or stem,
         workspace=as_text(as_object(config.get("environment")).get("cwd")) or None,
@@ -70,9 +71,9 @@ def _environment(config: Object, messages: list[Object], submission: str) -> Log
     )
 
 
-def _entries(records: list[Object], dialogue: Dialogue) -> Iterator[Entry]:
+def _entries(records: list[Object], dialogue: Dialogue, status: str) -> Iterator[Entry]:
     asked = None
-    for record in records:
+    for index, record in enumerate(records):
         extra = as_object(record.get("extra"))
         written = moment(record.get("timestamp") or extra.get("timestamp"))
         is_reply = record.get("role") == "assistant" or record.get("object") == "response"
@@ -96,8 +97,18 @@ def _entries(records: list[Object], dialogue: Dialogue) -> Iterator[Entry]:
                 started=asked or moment(response.get("created")) or written,
                 duration_ms=round(waited, 3) if waited >= 0 else None,
                 usage=usage,
+                last_answer=_last_answer(records, index) if status != "Submitted" else None,
             )
         if not is_reply and record.get("role") != "exit":
             read_message = responses.read_item if "type" in record else chat.read_message
             dialogue.history.append(read_message(record))
         asked = written
+
+
+def _last_answer(records: list[Object], index: int) -> str | None:
+    """Returns what the agent said to a reply, if no other reply follows."""
+    for later in islice(records, index + 1, None):
+        if later.get("role") == "assistant" or as_object(later.get("extra")).get("response"):
+            return None
+    following = records[index + 1] if index + 1 < len(records) else {}
+    return as_text(following.get("content")) or None if following.get("role") != "exit" else None

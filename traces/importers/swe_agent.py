@@ -6,7 +6,7 @@ from reheard.common.jsonutil import Object, as_number, as_object, as_objects, as
 from reheard.traces.importers.base import Dialogue, Log, LogFile, as_reply
 from reheard.traces.importers.litellm import provider_and_model
 from reheard.traces.ingest.capture import Entry
-from reheard.traces.schema.call import Reply
+from reheard.traces.schema.call import Reply, ToolCall
 from reheard.traces.schema.messages import Message
 from reheard.traces.schema.summary import Ended, LoggedEnvironment
 from reheard.traces.wires import chat
@@ -56,6 +56,10 @@ def _ending(status: str) -> Ended | None:
 def _entries(document: Object, dialogue: Dialogue) -> Iterator[Entry]:
     """The steps hold every reply. The history holds what the model was shown, but may lack some."""
     history = as_objects(document.get("history"))[::-1]
+    replies = (
+        it for it in reversed(history) if it.get("role") == "assistant" and not it.get("is_demo")
+    )
+    uses_calls = bool(next(replies, {}).get("tool_calls"))
     for step in as_objects(document["trajectory"]):
         while history and (history[-1].get("role") != "assistant" or history[-1].get("is_demo")):
             dialogue.history.append(chat.read_message(history.pop()))
@@ -65,5 +69,8 @@ def _entries(document: Object, dialogue: Dialogue) -> Iterator[Entry]:
             history.pop()
             yield dialogue.answer(logged)
         else:
-            yield dialogue.answer(Reply(text=text))
+            # With function calling, the history lacks the last step, whose text holds no action.
+            is_call = as_text(step.get("action")).strip() == "submit" and uses_calls
+            calls = (ToolCall(None, "submit", "{}"),) if is_call else ()
+            yield dialogue.answer(Reply(text=text, tool_calls=calls))
             dialogue.history.append(Message.of("user", as_text(step.get("observation"))))
