@@ -99,7 +99,7 @@ def test_smolagents(tmp_path, edit, truth, claim):
         claim,
         "kept",
         {"reproduced": 1, "rounds": 1},
-    )
+    ), outcome["reason"]
 
 
 @pytest.mark.parametrize(

@@ -115,7 +115,7 @@ class Importer:
                 writer.finish()
                 return None
             with self._holding(id := _id_of(name, ascii(_gist(calls[0])).encode())):
-                run, known = self._earlier_import(name, id, calls)
+                run, known = self._earlier_import(name, [id, _id_of(name, trace)], calls)
                 if run is None:
                     is_branch = (self._out / id / TRACE).exists()
                     run = Run(self._out / (_id_of(name, trace) if is_branch else id))
@@ -127,7 +127,9 @@ class Importer:
                     run.save(structs.replace(run.summary, result=result))
         return Imported(Run(run.folder), is_new=len(calls) > known)
 
-    def _earlier_import(self, name: str, id: str, calls: Sequence[Call]) -> tuple[Run | None, int]:
+    def _earlier_import(
+        self, name: str, ids: list[str], calls: Sequence[Call]
+    ) -> tuple[Run | None, int]:
         """Finds the run that holds the same log, or a shorter or longer one, with its length.
 
         It goes by what was said, since another release may have written it in other bytes.
@@ -138,7 +140,7 @@ class Importer:
                 for first in islice(Run(trace.parent).calls(), 1):
                     index[hash(_gist(first))].append(trace.parent.name)
         siblings = self._by_first_call[name][hash(_gist(calls[0]))]
-        for run in (Run(self._out / it) for it in dict.fromkeys([id, *siblings])):
+        for run in (Run(self._out / it) for it in dict.fromkeys([*ids, *siblings])):
             stored = list(run.calls()) if run.trace.exists() else []
             if stored and all(_gist(a) == _gist(b) for a, b in zip(stored, calls, strict=False)):
                 return run, len(stored)
