@@ -58,7 +58,13 @@ _ASSIGNMENT = compiled(
     rf"(?:{'|'.join(f'(?P<{name}>{joiner})' for name, joiner in _JOINERS.items())})"
     rf"(?=[^\s]{{5}}|{QUOTE}|{_SCHEME}\S{{8}}){_VALUE}"
 )
-_KEYWORDS = "key token secret pass pwd _pw _pat psk auth cred"
+# Most keywords stand in code or prose that this quick pattern rules out.
+_NO_ASSIGNMENT = compiled(
+    r"""[\w.-]*+(?:[;/}]|\)|\][^ =:]|\[[^\d\]]|\([^"'`\\d ]|, ?(?![Vv]alue|default)[A-Za-z_]"""
+    r"""|\\n(?![-+\d\\ ]*+t?[ "\\]*+[Vv]alue)| (?!is|to|[Vv]alue)[A-Za-z_]{1,15}+(?:[,.:()]| [^=]|\\n)"""
+    r"""| ?[=:] ?(?:[a-z_][A-Za-z_.]{2,}[(\[]|\w{1,3}[,)]|(?:None|True|False)\b))"""
+)
+_KEYWORDS = "key token secret pass pwd auth cred"
 
 _WORD = rf"{QUOTE}?(?P<value>(?![-,:}}\]]){BARE}++)"
 _GAP = rf"(?:{SPACE}|{NEWLINE})++"
@@ -102,13 +108,15 @@ _PATTERNS = {
 _LOOSE = {start.encode() for start in _LOOSE_CONTEXTS}
 _STARTS = [
     *(spell(word).encode() for word in _KEYWORDS.split() for spell in (str, str.title, str.upper)),
-    b"ookie",
+    *(b"_PAT", b"_PW", b"psk", b"PSK", b"ookie"),
     *_PATTERNS,
 ]
+_NAMES = _STARTS.index(b"ookie")  # those before it are parts of names
 _FINDER = finder(_STARTS)
 
 _NAME_BYTES = (string.ascii_letters + string.digits + "_.-").encode()
 _IN_A_LIST = b"?", b"&", b"u0026", b";"  # a URL's query, or a connection string
+_LONGEST_NAME = 64
 _REACH = 600  # how far from a keyword a value is looked for
 _REST_OF_VALUE = compiled(rf"{BARE}*+")
 _CLOSING_TAG = compiled(rf"{_LESS}\\*+/")
@@ -132,24 +140,32 @@ _SENTENCE = re.compile(r"^[A-Z]|[.:?,]$|\b(?:the|an?|to|is|be|your|of|for|not|or
 
 def find_assignments(data: bytes) -> Iterator[Finding]:
     """Yields each value that stands where a secret would, with a verdict on it."""
-    reached = 0
+    reached, is_ruled_out = 0, _NO_ASSIGNMENT.match
     for index, start, end in _FINDER.find_matches_as_indexes(data):
-        if start < reached:
+        if start < reached or (index < _NAMES and is_ruled_out(data, end, end + _REACH)):
             continue
-        found = None
-        if pattern := _PATTERNS.get(keyword := _STARTS[index]):
-            if match := pattern.match(data, end, end + _REACH):
-                found = _in_context(match, is_loose=keyword in _LOOSE)
-        elif keyword == b"ookie":
+        if (keyword := _STARTS[index]) == b"ookie":
             yield from _cookies(data, end)
-        elif match := _ASSIGNMENT.match(data, end, end + _REACH):
-            found = _assigned(data, start, match)
-        if found and found.verdict is not Verdict.CODE:
-            if found.end >= end + _REACH - 8:
-                found = _extended(data, found)
-            reached = found.end
-        if found:
+            continue
+        first = start - _LONGEST_NAME if start > _LONGEST_NAME else 0
+        if found := _read(data[first : end + _REACH], keyword, start - first):
+            found = found._replace(start=first + found.start, end=first + found.end)
+            if found.verdict is not Verdict.CODE:
+                if found.end >= end + _REACH - 8:
+                    found = _extended(data, found)
+                reached = found.end
             yield found
+
+
+@lru_cache(maxsize=4096)  # each request of a conversation shows the same text again
+def _read(text: bytes, keyword: bytes, start: int) -> Finding | None:
+    """Reads the text around the keyword at `start`."""
+    end = start + len(keyword)
+    if pattern := _PATTERNS.get(keyword):
+        match = pattern.match(text, end)
+        return match and _in_context(match, is_loose=keyword in _LOOSE)
+    match = _ASSIGNMENT.match(text, end)
+    return match and _assigned(text, start, match)
 
 
 def _extended(data: bytes, found: Finding) -> Finding:
@@ -198,7 +214,7 @@ class _Assignment(NamedTuple):
 
 
 def _assigned(data: bytes, keyword: int, match: re.Match[bytes]) -> Finding | None:
-    before = data[max(keyword - 64, 0) : keyword]
+    before = data[:keyword]
     lead = before.rstrip(_NAME_BYTES)
     if lead.endswith(b"\\"):  # the letter of an escape is no part of the name
         lead = before[: len(lead) + (5 if before.startswith(b"u", len(lead)) else 1)]
@@ -224,7 +240,6 @@ def _assigned(data: bytes, keyword: int, match: re.Match[bytes]) -> Finding | No
     return None if verdict is None else Finding(start, end, value, verdict)
 
 
-@lru_cache(maxsize=4096)  # each request of a conversation shows the same text again
 def _judge(written: _Assignment, value: str, after: bytes) -> Verdict | None:
     """Returns None for a value that is no secret even if it is known as one elsewhere."""
     if is_placeholder(value):

@@ -106,6 +106,7 @@ def is_secret_name(name: str) -> bool:
     return name_kind(name) is not NameKind.ORDINARY
 
 
+@lru_cache(maxsize=4096)
 def is_placeholder(value: str) -> bool:
     """Whether a value only stands for a secret, as `test`, `$TOKEN` or a key file's path do."""
     return bool(len(value) < 4 or _PLACEHOLDER.fullmatch(value) or _REFERENCE.match(value[:256]))
@@ -136,6 +137,7 @@ def looks_random(value: str) -> bool:
     return len(value) >= 8 and oddness(start) >= max(3, len(start) / 10)
 
 
+@lru_cache(maxsize=256)
 def is_distinctive(secret: str) -> bool:
     """Whether a value that is known to be secret can be removed wherever it stands."""
     if len(secret) < 8 or not re.search("[A-Za-z]", secret):

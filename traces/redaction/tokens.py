@@ -38,7 +38,10 @@ _SHAPES = {
 }
 _REST = {prefix.encode(): rest for rest, prefixes in _SHAPES.items() for prefix in prefixes.split()}
 _KEY_LABELS = b"PRIVATE KEY-----", b"PRIVATE KEY BLOCK-----", b"Private-Lines: "
-_FINDERS = [finder(some) for some in batched([*_REST, *_KEY_LABELS], 56)]
+# A short needle slows the search for all that share its finder.
+_SHORT = [prefix for prefix in _REST if len(prefix) < 4]
+_LONG = [prefix for prefix in (*_REST, *_KEY_LABELS) if len(prefix) >= 4]
+_FINDERS = [finder(some) for some in (_SHORT, *batched(_LONG, 64))]
 _LABEL_FINDER = finder(_KEY_LABELS)
 # A word may also start after `\n` in JSON, `%3D` in a URL or a terminal's colour.
 _WORD_START = compiled(
@@ -51,11 +54,14 @@ _BASE64 = r"(?:[A-Za-z\d+/=]++|\\++/|\\++u00(?:2[bB]|3[dD]))"
 _BASE64_RUN = compiled(rf"\+?({_BASE64}++)|\\++(?:u[\da-fA-F]{{4}}|.)")
 _KEY_ENDS = compiled(rf"(?:{NEXT_LINE}|{QUOTE}|[ ,+])*+-{{4,}}END ")
 _LONGEST_KEY = 2**13
+_SHORTEST_TOKEN = 20
 _WIDEST_GAP = 160  # between two lines of a key: a path and a line number, or its headers
 
 
 def find_tokens(data: bytes) -> Iterator[Finding]:
     """Yields each token of a known shape, and each line of a private key."""
+    if len(data) < _SHORTEST_TOKEN:
+        return
     has_key = False
     for prefixes in _FINDERS:
         reached = 0
