@@ -136,9 +136,10 @@ class Recording:
 
     def _on_new_secret(self) -> None:
         """Takes a secret out of all that was stored before the tool showed it to be one."""
-        self._has_learned_late = True
         for writer in self._writers.values():
-            scrub_again(writer, self.redactor, quickly=True)
+            if writer.has_calls:
+                self._has_learned_late = True
+                scrub_again(writer, self.redactor, quickly=True)
         if self._kept:
             self._store(*self._kept)
         for writer in self._writers.values():

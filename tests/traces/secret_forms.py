@@ -116,6 +116,8 @@ ORDINARY = [
     'if line.startswith("-----BEGIN PRIVATE KEY-----"):\n    return True',
     "mkdir -p build/out2 && mysql -u root -p appdb",
     "hf_hub_download_with_retry_and_backoff sk-learn-compatible-estimators-list",
+    "#define CKM_AES_KEY_WRAP 0x0000210AUL\nIMAGE_REL_TOKEN = 0x000C,",
+    "arn:aws:secretsmanager:eu-west-1:111122223333:secret:app-XHb67j",
     "Password: ",
     "PWD=/home/me/project-17",
 ]

@@ -116,12 +116,15 @@ def _capture(exchange: Exchange, redactor: Redactor, *, raw: bool) -> Entry:
         redactor.learn_fields(loads_or_none(response.body))
 
     url, request_body = redactor.scrub_url(exchange.url), redactor.scrub(request.body)
-    if request_body != request.body:
-        document = loads_or_none(request_body)
-    prompt = wire.read_request(as_object(document), path) if wire and not raw else None
+    known = redactor.knowledge
     reading, redacted_body = read_redacted(
         None if raw else wire, response.body, redactor, request.body
     )
+    if redactor.knowledge > known:  # the reply has shown what a value in the request was
+        request_body = redactor.scrub(request.body)
+    if request_body != request.body:
+        document = loads_or_none(request_body)
+    prompt = wire.read_request(as_object(document), path) if wire and not raw else None
     response_body = redacted_body or b""
     is_request_whole = request.whole and not (document is None and is_too_deep(request.body))
     is_response_whole = response.whole and redacted_body is not None and not reading.is_too_deep

@@ -48,8 +48,12 @@ class RunWriter:
         self._written = 0
         self._size = 0
 
+    @property
+    def has_calls(self) -> bool:
+        return self._size > 0
+
     def add(self, entry: Entry) -> Call:
-        """Append a call. If that fails, the trace and later calls are as if it had never come."""
+        """Appends a call. If that fails, the trace and later calls are as if it had never come."""
         call = structs.replace(entry.call, seq=self._written + 1)
         if entry.prompt:
             call = self._threader.place(call, entry.prompt)
@@ -60,7 +64,7 @@ class RunWriter:
         return call
 
     def store(self, entry: Entry) -> Call:
-        """Append a call that already has its number and its place in a thread."""
+        """Appends a call that already has its number and its place in a thread."""
         call = entry.call
         request, response = call.request, call.response
         if request:
@@ -83,13 +87,13 @@ class RunWriter:
         return call
 
     def take_trace_of(self, other: Self) -> None:
-        """Put its trace in place of ours. The lock comes with it."""
+        """Puts its trace in place of ours. The lock comes with it."""
         other.run.trace.replace(self.run.trace)
         self._trace.close()
         self._trace, self._size, self._packer = other._trace, other._size, other._packer
 
     def finish(self, **facts: Any) -> Run:
-        """Close the run, with `facts` as fields of its summary."""
+        """Closes the run, with `facts` as fields of its summary."""
         with self._trace:
             summary = structs.replace(self.run.summary, **facts)
             self.run.summary = with_totals(summary, self.run.read(CallStats))

@@ -66,6 +66,7 @@ _PLACEHOLDER = re.compile(rf"(?i)(?:[-_ .*…?]|{_STAND_IN_WORDS.replace(' ', '|
 _REFERENCE = re.compile(
     r"\$[A-Za-z_][a-z_]*\d?$|\$[A-Z_][A-Z_\d]*$|\$[({]|\$\w+[:.\[-][\w>:.\[\]]+$|%\w+%$|%\(\w+\)s"
     r"|.*(?:\$\{|\{\{|#\{|\{[\w.\[\]]*\}|\[REDACTED\]|\.\.\.|\*\*\*)|.{,10}%s.{,4}$"
+    r"|0[xX][\da-fA-F]{1,16}[uUlL]*$|\d{4}-\d\d-\d\dT\d\d:"
     r"|<.*>$|\[[\w -]*\]$|[a-z][a-z\d+]*://|(?:env|file|vault|arn|os\.environ)[:/]"
     r"|(?:~|\.{,2})/[a-z_.-]+(?:/[\w.@ -]+)*/?$|[\w./~-]+\.(?:pem|key|json|txt|ya?ml|p12|crt|pub)$"
 )
