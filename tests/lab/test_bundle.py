@@ -8,7 +8,7 @@ from zipfile import ZipFile
 
 import pytest
 from provider import chat, response
-from support import commit_all, conversation, refusal, reheard, reheard_json, write
+from support import REHEARD, commit_all, conversation, refusal, reheard, reheard_json, write
 
 from reheard.lab.bundle import write_bundle
 from reheard.sandbox.run_setup import load_setup
@@ -68,7 +68,7 @@ def test_a_bundle_is_graded_again_where_nothing_else_is_left(provider, monkeypat
     provider.answer = lambda asked: response(chat(REPLIES[len(asked.json["messages"]) // 2]))
     tool = "--grade", "grep -qx new v", "--", "python3", "agent.py"
     reheard("record", "--upstream", provider.url, *tool, cwd="repo")
-    bundled(find_runs("last")[0].folder)
+    assert "holds your files" in reheard("export", "last", "--to", "bundle", "-o", "run.zip").stderr
     subprocess.run(["rm", "-r", "repo", home], check=True)
     monkeypatch.setenv("REHEARD_HOME", str(tmp_path / "elsewhere"))
 
@@ -78,6 +78,8 @@ def test_a_bundle_is_graded_again_where_nothing_else_is_left(provider, monkeypat
     replay = "replay", "last", "--baseline", "old.py:parse", "--parser", "builtin", "--execute"
     outcome = reheard_json(*replay)["runs"][0]["outcome"]
     assert (outcome["before"], outcome["after"]) == ("fail", "pass")
+    unisolated = subprocess.run([REHEARD, *replay, "--sandbox", "none"], capture_output=True)
+    assert b"only in a sandbox" in b" ".join((unisolated.stdout + unisolated.stderr).split())
     store = ["git", "-C", tmp_path / "elsewhere/snapshots/objects.git", "cat-file", "--batch"]
     assert b"Plant3d" not in subprocess.check_output([*store, "--batch-all-objects"])
     reheard("delete", "last")

@@ -61,7 +61,8 @@ _ASSIGNMENT = compiled(
 # Most keywords stand in code or prose that this quick pattern rules out.
 _NO_ASSIGNMENT = compiled(
     r"""[\w.-]*+(?:[;/}]|\)|\][^ =:]|\[[^\d\]]|\([^"'`\\d ]|, ?(?![Vv]alue|default)[A-Za-z_]"""
-    r"""|\\n(?![-+\d\\ ]*+t?[ "\\]*+[Vv]alue)| (?!is|to|[Vv]alue)[A-Za-z_]{1,15}+(?:[,.:()]| [^=]|\\n)"""
+    r"""|\\n(?![-+\d\\ ]*+t?[ "\\]*+[Vv]alue)"""
+    r"""| (?!is|to|[Vv]alue)[A-Za-z_]{1,15}+(?:[,.:()]| [^=]|\\n)"""
     r"""| ?[=:] ?(?:[a-z_][A-Za-z_.]{2,}[(\[]|\w{1,3}[,)]|(?:None|True|False)\b))"""
 )
 _KEYWORDS = "key token secret pass pwd auth cred"

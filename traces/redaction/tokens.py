@@ -22,13 +22,14 @@ _SHAPES = {
         "sk-proj- sk-ant- sk-or- sk-svcacct- sk-admin- sk-lf- github_pat_ glpat- gldt- glrt- glptt-"
         " glcbt- gloas- glsa_ pypi-AgE GOCSPX- nvapi- lsv2_ pcsk_ tvly- xapp- xoxa- xoxb- xoxe-"
         " xoxp- xoxr- xoxs- dckr_pat_ tskey- sq0atp- sq0csp- xkeysib- PMAK- NRAK- figd_ sb_secret_"
-        " AGE-SECRET-KEY- HRKU- CCIPAT_ glagent- glimt- glsoat- glffct- GR1348941 xoxo- FLWSECK"
-        " duffel_ shippo_ sha256~"
+        " AGE-SECRET-KEY- HRKU- CCIPAT_ glagent- glimt- glsoat- glffct- GR1348941 xoxo-"
+        " FLWSECK duffel_ shippo_ sha256~"
     ),
     r"[A-Za-z\d]{20,}": (
         "sk- sk_live_ sk_test_ rk_live_ rk_test_ whsec_ ghp_ gho_ ghu_ ghs_ ghr_ hf_ gsk_ xai- csk-"
         " pplx- npm_ r8_ fw_ dop_v1_ doo_v1_ dor_v1_ shpat_ shpca_ shppa_ shpss_ lin_api_ ntn_ sbp_"
-        " rubygems_ pul- dp.pt. dp.st. sntryu_ nfp_ api_org_ CLOJARS_ rdme_ eyJrIjoi bedrock-api-key-"
+        " rubygems_ pul- dp.pt. dp.st. sntryu_ nfp_ api_org_ CLOJARS_ rdme_ eyJrIjoi"
+        " bedrock-api-key-"
     ),
     r"[\w.=+-]{30,}": "ya29. hvs. hvb. ATATT3 glc_ sntrys_ dt0c01. ops_eyJ pscale_ ABSKQ fo1_ 1//0",
     r"[A-Z\d]{16}\b": "AKIA ASIA",
@@ -98,7 +99,9 @@ def _rest_of(prefix: bytes) -> re.Pattern[bytes]:
 def _is_unbroken(text: str) -> bool:
     """Whether it has a run of letters and digits that is too long and varied for a word."""
     runs = re.findall(r"[A-Za-z\d]{16,}", text)
-    return any(len(set(run)) > 3 and (len(run) >= 30 or run.isupper() or not run.isalpha()) for run in runs)
+    return any(
+        len(set(run)) > 3 and (len(run) >= 30 or run.isupper() or not run.isalpha()) for run in runs
+    )
 
 
 def _key_lines(data: bytes, start: int, end: int, reached: int) -> Iterator[Finding]:
