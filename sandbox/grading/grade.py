@@ -100,7 +100,7 @@ def check_grader(workspace: Workspace, grader: Grader) -> None:
 def blamed(found: Grade, sandbox: Sandbox, grader: Grader) -> Grade:
     """Decides whether the tool or the task is at fault for a grader or test that did not run."""
     only_missing = found.missing and not found.failed and grader.solution
-    if (found.result and not only_missing) or "bwrap: " in (found.error or ""):
+    if found.result and not only_missing:
         return found
     known = _references.setdefault(sandbox, {})
     known[grader] = reference = known.get(grader) or _run_reference(sandbox, grader)
@@ -113,11 +113,10 @@ def blamed(found: Grade, sandbox: Sandbox, grader: Grader) -> Grade:
         return found
     if reference.is_solution and reference.grade.passed == 0:
         return found
-    is_late = "it ran for over" in str(found.error)
-    if is_late and reference.grade.tried_network:  # it may have ended early for that alone
+    if found.hit_limit and reference.grade.tried_network:  # it may have ended early for that alone
         return found
-    if is_late and reference.seconds > grader.time_limit / 2:
-        error = f"{found.error}, and nearly as long {where}; raise grade_timeout"
+    if found.hit_limit and reference.seconds > grader.time_limit / 2:
+        error = f"{found.error}, and it needs over half its time {where}; raise grade_timeout"
         return structs.replace(found, error=error)
     reason = f"the grader runs {where}, but not after these changes: {found.error}"
     return structs.replace(found, result="fail", error=None, reason=reason)

@@ -16,7 +16,7 @@ _PYTEST_DID_NOT_RUN = (3, 4, 5)  # an internal error, bad usage, no tests
 # The interpreter itself, not a traceback, says that what the command names is missing.
 _NOT_STARTED = re.compile(
     r"(?m)^\S*(?:python[\d.]*: (?:No module named|can't open file)"
-    r"|sh: (?:\d+: )?(?:cannot|can't) open|bwrap: )"
+    r"|sh: (?:\d+: )?(?:cannot|can't) open)"
 )
 _FAILED_TEST = re.compile(r"(?m)^(?:FAILED|ERROR) (\S+::\S+)|^(?:FAIL|ERROR): (\w+ \([\w.]+\))")
 _EXCEPTION = re.compile(r"(?m)^(?:E +)?([\w.]*(?:Error|ERROR|Exception): .+)")
@@ -89,5 +89,6 @@ def _graded(
         exit_code=done.exit_code,
         output=done.output,
         failed=failed,
+        hit_limit=done.limit is not None,
         tried_network=done.tried_network,
     )

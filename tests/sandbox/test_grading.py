@@ -155,7 +155,7 @@ def test_a_project_that_the_tool_broke_is_a_fail(damage, command, keys):
 def test_a_hang_that_the_tool_caused_is_a_fail():
     action = "echo 'import time; time.sleep(600)' >> calc.py"
     found = graded(action, "python check.py", grade_timeout="6s")
-    assert found.result == "fail"
+    assert (found.result, found.hit_limit) == ("fail", True)
     assert "it ran for over 6 s" in found.reason
 
 

@@ -22,6 +22,8 @@ class Grade(Struct, frozen=True, kw_only=True):
     """Named tests that did not run."""
     tried_network: bool = False
     """The grader tried to reach a network that the sandbox does not have."""
+    hit_limit: bool = False
+    """A limit on its time, memory or output ended the grader."""
     reason: str | None = None
     """Why it is a FAIL, where no failed test shows that: a hang, say."""
 
