@@ -38,16 +38,17 @@ _SCHEME = r"(?:(?i:bearer|basic|token|bot|api-?key) )?"
 # A quote that a comma or a bracket follows is the end of a JSON string, and opens nothing.
 _QUOTED = rf"""(?![\s,:}}\]])(?:[^"'`\\\x00-\x1f]++|{ESCAPED})++"""
 _VALUE = (
-    rf"(?:[bru]?(?P<quote>{QUOTE}){{1,3}}{_SCHEME}(?P<quoted>{_QUOTED})"
+    rf"(?:[bru@]?(?P<quote>{QUOTE}){{1,3}}{_SCHEME}(?P<quoted>{_QUOTED})"
     rf"|{_SCHEME}(?P<bare>{BARE}++))"
 )
+_YAML_MARK = rf"(?:(?:!!|{either('&')})\w++ )?"  # a tag or an anchor
 _NO_PLAIN_WORD = r"[^\s\\\d]{,32}+\d|[^\s\\]{16}"
 # What follows a keyword: the rest of the name, one of these joiners, and the value.
 _JOINERS = {
     "typed": rf"{_TYPE}{SPACE}*+{_EQUALS}{SPACE}*+(?={QUOTE})",
-    "below": rf"{SPACE}*+(?::(?: [|>]-?)?|= \(|=){NEXT_LINE}(?![\w.-]++:\s)",
+    "below": rf"{SPACE}*+(?::(?: [|>]-?)?|= \(|=){NEXT_LINE}(?:- )?(?![\w.-]++:\s)",
     "compared": rf"{SPACE}*+[=!]==?{SPACE}*+(?={QUOTE})",
-    "assigned": rf"{SPACE}*+(?:={_GREATER}|[:?]?{_EQUALS}|:(?!:))(?:\*\*)?{SPACE}*+",
+    "assigned": rf"{SPACE}*+(?:={_GREATER}|[:?]?{_EQUALS}|:(?!:))(?:\*\*)?{SPACE}*+{_YAML_MARK}",
     "paired": rf"(?:,|{SPACE}|{NEXT_LINE})++{QUOTE}?[Vv]alue{QUOTE}?{SPACE}*+[:=]{SPACE}*+",
     "tagged": rf"(?:{_LESS}\\*+/key{_GREATER}(?:{NEXT_LINE})?{_LESS}string)?{_GREATER}",
     "passed": rf"[(,]{SPACE}*+(?:default=)?(?={QUOTE})",
@@ -84,6 +85,7 @@ _CONTEXTS = {
     "IDENTIFIED ": rf"(?:WITH \w++ )?BY (?={QUOTE}){_WORD}",
     "machine ": rf"[\w.-]++{_GAP}login \S+?{_GAP}password {_WORD}",
     "mysql": rf"\w*+{_OPTIONS} -p{_WORD}",
+    "auth=(": rf"{QUOTE}[\w.@-]*+{QUOTE}, ?(?={QUOTE}){_WORD}",
     "sshpass": rf" -p ?{_WORD}",
     "redis-cli": rf"{_OPTIONS} -a {_WORD}",
     " login -": rf"""(?:[^\s"\\]++{_OPTIONS} -)?p {_WORD}""",
@@ -109,7 +111,7 @@ _PATTERNS = {
 _LOOSE = {start.encode() for start in _LOOSE_CONTEXTS}
 _STARTS = [
     *(spell(word).encode() for word in _KEYWORDS.split() for spell in (str, str.title, str.upper)),
-    *(b"_PAT", b"_PW", b"psk", b"PSK", b"ookie"),
+    *(b"_PAT", b"_PW", b"psk", b"PSK", b"SALT", b"ookie"),
     *_PATTERNS,
 ]
 _NAMES = _STARTS.index(b"ookie")  # those before it are parts of names

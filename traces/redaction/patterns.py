@@ -23,7 +23,7 @@ _SECRET_WORD = re.compile(
     r"|(?:api|access|auth|refresh)token)|(?:require|db|store|key)pass|authorization"
 )
 _AMBIGUOUS_WORD = re.compile(
-    r"\w*token|(?:app|auth|account|license|master|signing)?key|secrets|passwords|apikeys"
+    r"\w*token|(?:app|auth|account|license|master|signing)?key|secrets|passwords|apikeys|salt"
     r"|pass|pwd|pw|pat|psk|(?:master)?auth|creds?|credentials?"
 )
 # These make a secret of the ambiguous word that follows them, as in `api_key`.

@@ -13,6 +13,7 @@ from reheard.common.errors import InputError
 from reheard.traces.store.run import SUMMARY, TRACE, TRANSCRIPT, Run
 
 CACHE, DRAFT = "cache", ".draft"
+_FEW_RUNS = 100
 
 
 def home() -> Path:
@@ -51,13 +52,13 @@ def find_runs(*names: str | os.PathLike[str]) -> list[Run]:
     by_inode = {os.stat(folder)[1:3]: folder for folder in folders}
     runs = list(map(Run, by_inode.values()))
     for run in runs:
-        if _has_stale_summary(run.location):
+        if len(runs) <= _FEW_RUNS or _has_stale_summary(run.location):
             run.recover()
     return runs
 
 
 def _has_stale_summary(folder: str) -> bool:
-    """A recorder that finishes writes the summary last, so that most runs need not be read."""
+    """A recorder that finishes writes the summary last, so most runs need not be read."""
     try:
         summary, trace = os.stat(f"{folder}/{SUMMARY}"), os.stat(f"{folder}/{TRACE}")
     except OSError:

@@ -14,7 +14,7 @@ import msgspec
 
 from reheard.common.errors import ReheardError, TraceError
 from reheard.common.files import lock, write_atomic
-from reheard.common.jsonutil import as_count, as_object, encode, loads_or_none
+from reheard.common.jsonutil import Object, as_count, as_object, encode, loads_or_none
 from reheard.common.limits import MAX_LINE_BYTES, MAX_SETTINGS_BYTES, check_size
 from reheard.traces.schema.call import FORMAT_VERSION, Call, CallStats
 from reheard.traces.schema.messages import Prompt
@@ -152,10 +152,21 @@ class Run:
         """Writes the summary and transcript that a killed recorder left unfinished."""
         # A read-only copy still opens, and a damaged one says so when it is read.
         with suppress(OSError, ReheardError):
-            stored = self._stored_summary() if self.is_ours() else None
-            is_unfinished = stored and stored.ended is None and stored.source != "imported"
-            if is_unfinished and self._was_abandoned():
+            fields = self._summary_fields()
+            is_unfinished = (
+                fields and not fields.get("ended") and fields.get("source") != "imported"
+            )
+            if is_unfinished and self.is_ours() and self._was_abandoned():
                 self.save(self.summary)
+
+    def _summary_fields(self) -> Object:
+        """Returns whatever `summary.json` holds, unchecked."""
+        if not (file := self.folder / SUMMARY).is_file():
+            return {}
+        with file.open("rb") as summary:
+            return as_object(
+                loads_or_none(summary.read(min(file.stat().st_size, MAX_SETTINGS_BYTES)))
+            )
 
     def _warn(self, notice: str) -> None:
         if notice not in self.notices:
@@ -189,11 +200,7 @@ class Run:
                 with suppress(ValueError, RecursionError):
                     _decoder(CallStats).decode(line.removeprefix(codecs.BOM_UTF8))
                     return True
-        if not (file := self.folder / SUMMARY).is_file():
-            return False
-        with file.open("rb") as summary:
-            fields = as_object(loads_or_none(summary.read(MAX_SETTINGS_BYTES)))
-        return fields.keys() >= {"v", "id", "source", "cut_short", "lost_calls"}
+        return self._summary_fields().keys() >= {"v", "id", "source", "cut_short", "lost_calls"}
 
     def is_being_recorded(self) -> bool:
         with self.trace.open("rb") as trace:
