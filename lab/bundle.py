@@ -65,14 +65,6 @@ def write_bundle(runs: Sequence[Run], file: IO[bytes]) -> int:
     return len(with_snapshot)
 
 
-def is_bundle(path: Path) -> bool:
-    """Whether a file is a zip, even one that is cut short. No tool's log is."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(4) == b"PK\x03\x04"
-
-
 def read_bundle(path: Path, out: Path) -> list[Imported]:
     """Stores a bundle's runs under `out`, and their snapshots in the store."""
     try:

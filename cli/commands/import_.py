@@ -28,15 +28,18 @@ def import_(paths: tuple[Path, ...], out: Path | None) -> None:
     from reheard.cli.views import notices
     from reheard.common.errors import InputError
     from reheard.common.text import counted
-    from reheard.lab.bundle import is_bundle, read_bundle
     from reheard.traces.importers import IMPORTERS
-    from reheard.traces.importers.importer import Importer, find_logs
+    from reheard.traces.importers.importer import Imported, Importer, find_logs
     from reheard.traces.store.find import private_folder
 
     out = out or private_folder("runs")
-    bundles = [path for path in paths if is_bundle(path)]
+    bundles = [path for path in paths if _is_bundle(path)]
     logs = find_logs([path for path in paths if path not in bundles])
-    imported = [one for path in bundles for one in read_bundle(path, out)]
+    imported: list[Imported] = []
+    for path in bundles:
+        from reheard.lab.bundle import read_bundle  # it loads the sandbox, which needs Unix
+
+        imported += read_bundle(path, out)
     attempts = notices.spreading(Importer(out).attempt, logs, "Importing")
     imported += (one for runs in attempts if isinstance(runs, list) for one in runs)
     failures = [error for error in attempts if isinstance(error, InputError)]
@@ -52,3 +55,11 @@ def import_(paths: tuple[Path, ...], out: Path | None) -> None:
         notices.echo(f"Imported {what} into {out}{known}.")
     if failures:
         raise click.exceptions.Exit(2)
+
+
+def _is_bundle(path: Path) -> bool:
+    """Whether a file is a zip, even one that is cut short. No tool's log is."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4) == b"PK\x03\x04"
