@@ -105,6 +105,7 @@ def test_what_names_this_machine_is_dropped(tmp_path):
 
 
 @pytest.mark.usefixtures("bundle")
+@pytest.mark.slow
 def test_a_setup_that_leaves_its_workspace_is_refused():
     for change in [
         {"cwd": "/etc"},

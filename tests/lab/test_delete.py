@@ -125,10 +125,10 @@ def test_a_link_to_a_run_is_removed_and_not_followed_unless_it_is_the_stores(hom
     assert not Path("mine").exists()
 
 
-@pytest.mark.parametrize("name", ["", " ", ".", "runs"])
-def test_a_name_that_only_leads_to_a_run_deletes_nothing_unasked(name):
+@pytest.mark.parametrize("words", [["", "--yes"], [" ", "--yes"], ["."], ["runs"]])
+def test_a_name_that_only_leads_to_a_run_deletes_nothing_unasked(words):
     run = conversation("runs/one", ["Hi."])
-    refusal("delete", name, *["--yes"] * (not name.strip()), stdin=subprocess.DEVNULL)
+    refusal("delete", *words, stdin=subprocess.DEVNULL)
     assert run.trace.exists()
 
 
