@@ -45,6 +45,9 @@ class Environment:
         needed = self._installations(programs)
         # What is in the workspace comes from the snapshot.
         wanted = self._named | {it for it in needed if not _is_under(it, [self._root, *secrets])}
+        # Inside another mount, a link on the way to one would lead nowhere.
+        nested = {path.resolve() for path in wanted if not wanted.isdisjoint(path.parents)}
+        wanted |= {it for it in nested if mounts.may_mount(it) and not _is_under(it, secrets)}
         self.mounts = sorted(
             path
             for path in wanted

@@ -25,7 +25,7 @@ _LABEL = re.compile(
     r"|.{0,80}\b(?:outputs?|observation|std(?:out|err)|exit(?:ed)?|return ?code|wall time|chunk id"
     r"|process group|token count|execution)\b.{0,80}"
 )
-_CUT = re.compile(r"(?i)truncated|elided|omitted|left out|too long|clipped|\bsnip")
+_CUT = re.compile(r"(?i)truncated|elided|omitted|left out|too long|clipped")
 _MOST_LINES_ABOUT_A_CUT = 16
 _SHORTEST_SILENT_CUT = 400
 # How a traceback and a shell say where they were depends on how the code was passed to them.
@@ -65,7 +65,8 @@ def is_reproduced(printed: Printed, wrapping: frozenset[str]) -> bool:
     if not missing and ours and _EXCEPTION.fullmatch(ours[-1]):
         return True  # each tool words an exception in its own way
     says_cut = _CUT.search(printed.recorded) or _CUT.search(printed.output)
-    if says_cut and len(theirs) > 2 * len(extra) and len(extra) <= _MOST_LINES_ABOUT_A_CUT:
+    shown = sum(map(len, known.intersection(ours)))
+    if says_cut and len(extra) <= _MOST_LINES_ABOUT_A_CUT and shown > sum(map(len, extra)):
         return True
     is_cut = len(printed.recorded) >= _SHORTEST_SILENT_CUT and len(printed.output) > len(text)
     return not extra and (not missing or is_cut)

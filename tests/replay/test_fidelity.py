@@ -26,6 +26,7 @@ TRACEBACK = (
         ("a\tb\n", json.dumps({"output": "a\tb\n", "metadata": {"exit_code": 0}}), True),
         (LONG, f"{LONG[:3000]}\n[9,000 characters truncated]\n{LONG[-3000:]}", True),
         (LONG, LONG[:2000], True),
+        ("python: not found", "Logs:\ndef f():\n[output truncated]", False),
         (LONG.replace("file", "page"), f"{LONG[:3000]}\n[truncated]\n{LONG[-3000:]}", False),
         (
             f"{TRACEBACK}NameError: name 'x' is not defined",
