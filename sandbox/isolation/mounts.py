@@ -55,7 +55,7 @@ def installations(programs: Iterable[str], search_path: str) -> set[Path]:
         if found is None or (file := Path(os.path.abspath(found))) in seen:  # noqa: PTH100
             continue
         seen.add(file)
-        if mounts.isdisjoint(file.parents):
+        if not (file.parent.parent in mounts and _is_venv(file.parent.parent)):  # already read
             mounts.update(_installation_of(file))
         if file.is_symlink():
             pending.append(str(file.parent.resolve() / file.readlink()))
