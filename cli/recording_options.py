@@ -90,7 +90,6 @@ _bridge_options = options.together(
         metavar="N",
         help="Stop once a step, or a cycle of steps, has been repeated N times with one result.",
     ),
-    click.option("--grid-folder", type=click.Path(path_type=Path), hidden=True),
 )
 
 
@@ -118,7 +117,6 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
         flat_rate: bool,
         budget: str | None,
         max_repeats: int | None,
-        grid_folder: Path | None,
         **own_options: object,
     ) -> None:
         from reheard.lab.record.budget import Budget
@@ -142,9 +140,8 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
             tool=tool,
             labels=labels,
             bridge=bridge,
-            budget=Budget.parse(budget, grid_folder) if budget else None,
+            budget=Budget.parse(budget) if budget else None,
             max_repeats=max_repeats,
-            listed=grid_folder is None,  # a grid's cells are found through its folder
         )
         command(settings=settings, **own_options)
 

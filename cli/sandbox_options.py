@@ -1,7 +1,6 @@
 """The options of every command that uses the sandbox."""
 
 import os
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import wraps
@@ -19,10 +18,12 @@ def _absolute(ctx: click.Context, param: click.Parameter, paths: tuple[Path, ...
 def _size(ctx: click.Context, param: click.Parameter, value: str | None) -> int | None:
     if value is None:
         return None
-    size = re.fullmatch(r"(\d+\.?\d*) ?([mgt])(?:i?b)?", value.strip().lower())
-    if not (size and float(size[1])):
-        raise click.BadParameter("write it as 512MB or 16GB")
-    return int(float(size[1]) * {"m": 2**20, "g": 2**30, "t": 2**40}[size[2]])
+    from reheard.common.text import bytes_in
+
+    try:
+        return bytes_in(value)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from error
 
 
 _OPTIONS = options.together(

@@ -44,6 +44,14 @@ def seconds_in(duration: str) -> float:
     return amounts[0] * 3600 + amounts[1] * 60 + amounts[2]
 
 
+def bytes_in(size: str) -> int:
+    """Reads `512MB` or `16GB`, or raises ValueError."""
+    found = re.fullmatch(r"(\d+\.?\d*) ?([mgt])(?:i?b)?", size.strip().lower())
+    if not (found and float(found[1])):
+        raise ValueError("write it as 512MB or 16GB")
+    return int(float(found[1]) * {"m": 2**20, "g": 2**30, "t": 2**40}[found[2]])
+
+
 def tokens(number: float) -> str:
     if number < 100_000:
         return f"{number:,.0f}"

@@ -42,7 +42,11 @@ class Environment:
         hidden = [home().resolve(), *secrets]
         named = {*asked, *filter(Path.exists, map(Path, setup.mounts)), *self._named_by_grader()}
         self._named = {path for path in named if not _is_under(path, hidden)}
-        needed = self._installations(programs)
+        # A link in the workspace, such as .venv, may lead to an installation outside it.
+        needed = {
+            it.resolve() if it.is_relative_to(self._root) else it
+            for it in self._installations(programs)
+        }
         # What is in the workspace comes from the snapshot.
         wanted = self._named | {it for it in needed if not _is_under(it, [self._root, *secrets])}
         # Inside another mount, a link on the way to one would lead nowhere.

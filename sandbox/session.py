@@ -53,7 +53,8 @@ class Executor:
         self, workspace: Workspace, cache: ReplayCache, variables: Mapping[str, str] = {}
     ) -> None:
         """Takes over a fresh `workspace`. Its actions get `variables` too."""
-        self._workspace, self._cache, self._variables = workspace, cache, variables
+        self._workspace, self.cache, self._variables = workspace, cache, variables
+        self.sandbox = workspace.sandbox
         self._shell: Shell | None = None
         self._steps: dict[str, _Step] = {}
         self._at = self._position({}).key
@@ -64,6 +65,13 @@ class Executor:
         """Returns a session at the start of the run, or with the files of a saved checkpoint."""
         return Session(self, self._position(checkpoint or {}))
 
+    def workspace_at(self, checkpoint: Checkpoint) -> Workspace:
+        """Returns the copy in a saved state, for the caller to use until the next action."""
+        self.close()
+        self._at = ""
+        self._workspace.tracker.restore(checkpoint, self.cache.contents)
+        return self._workspace
+
     def close(self) -> None:
         if self._shell:
             self._shell.close()
@@ -71,13 +79,13 @@ class Executor:
     def advance(self, position: Position, command: Command) -> tuple[Position, Result]:
         """Runs a command from a position, unless that has been done, and returns the next."""
         key = key_of(position.key, command)
-        step = self._steps.get(key) or self._cache.get(key, _Step)
+        step = self._steps.get(key) or self.cache.get(key, _Step)
         if is_new := step is None:
             self._go_to(position)
             step = self._execute(command)
-            self._workspace.tracker.save(step.checkpoint, self._cache.contents)
+            self._workspace.tracker.save(step.checkpoint, self.cache.contents)
             if not step.result.finished.limit:  # it may depend on how busy the machine was
-                self._cache.put(key, step)
+                self.cache.put(key, step)
         assert step is not None
         self._steps[key] = step
         reached = self._position(step.checkpoint)
@@ -97,8 +105,7 @@ class Executor:
             position, command = position.rerun
             commands.append(command)
         if position.key != self._at:
-            self.close()
-            self._workspace.tracker.restore(position.checkpoint, self._cache.contents)
+            self.workspace_at(position.checkpoint)
         for command in reversed(commands):
             self._execute(command)
         self._at = target

@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Struct
 
-from reheard.common.text import seconds_in
+from reheard.common.text import bytes_in, seconds_in
 from reheard.proxy.bridge.rewrite import BridgeSettings
 from reheard.sandbox.isolation.limits import Limits
 from reheard.sandbox.options import SandboxOptions
@@ -92,14 +92,6 @@ def read_options(table: Mapping[str, object]) -> RecordOptions:
     if options.wire and options.wire not in UPSTREAM_WIRES:
         raise ValueError(f"wire must be one of {', '.join(UPSTREAM_WIRES)}")
     return options
-
-
-def bytes_in(size: str) -> int:
-    """Reads `512MB` or `16GB`, or raises ValueError."""
-    found = re.fullmatch(r"(\d+\.?\d*) ?([mgt])(?:i?b)?", size.strip().lower())
-    if not (found and float(found[1])):
-        raise ValueError("write it as 512MB or 16GB")
-    return int(float(found[1]) * {"m": 2**20, "g": 2**30, "t": 2**40}[found[2]])
 
 
 def _listed(value: object) -> list[object]:

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -33,6 +33,7 @@ from reheard.sandbox.dummies import DUMMY, with_dummies
 from reheard.sandbox.grading.grade import check_grader
 from reheard.sandbox.options import SandboxOptions
 from reheard.sandbox.run_setup import RunSetup
+from reheard.sandbox.session import Executor
 from reheard.sandbox.snapshots import snapshot
 from reheard.sandbox.snapshots.git_store import GitStore
 from reheard.sandbox.workspace import Sandbox, Workspace
@@ -126,6 +127,9 @@ def rerun(run: Run, job: Rerun, settings: Settings) -> Reran:
         kept = structs.replace(sandbox.setup, end=workspace.tree(), was_isolated=is_isolated)
         recording.keep(kept, start)
         if setup.grader:
+            executor = stack.enter_context(
+                closing(Executor(stack.enter_context(sandbox.fresh()), cache))
+            )
             aftermath = Aftermath(
                 run=run,
                 recorded=recorded,
@@ -136,7 +140,8 @@ def rerun(run: Run, job: Rerun, settings: Settings) -> Reran:
                 todays_files=todays,
                 shows_added_files=shows_added,
                 exit=exit,
-                gradebook=Gradebook(stack.enter_context(sandbox.fresh()), setup.grader, cache),
+                executor=executor,
+                gradebook=Gradebook(executor, setup.grader),
                 submit=usual_submit(run, turns[-1].native or turns[-1].read().actions, prompt),
                 advice=_live_line(run, job, setup),
             )

@@ -1,7 +1,6 @@
 """Judges a rerun by the rules of `replay --execute`."""
 
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass
 
 from reheard.lab.record.process import Exit
@@ -38,6 +37,7 @@ class Aftermath:
     todays_files: TodaysFiles
     shows_added_files: bool
     exit: Exit
+    executor: Executor
     gradebook: Gradebook
     submit: Submit | None
     advice: str | None
@@ -89,11 +89,7 @@ class Aftermath:
         checkpoint = {name: entry for name, entry in checkpoint.items() if name not in todays}
         if self.submit is None:
             return self.gradebook.folder(checkpoint)
-        with (
-            self.watch.workspace.sandbox.fresh() as workspace,
-            closing(Executor(workspace, self.watch.cache)) as executor,
-        ):
-            return self.submit.work_in(executor.session(checkpoint).run(self.submit))
+        return self.submit.work_in(self.executor.session(checkpoint).run(self.submit))
 
     def _has_baseline(self) -> bool:
         return bool(self.submit or self.watch.workspace.sandbox.setup.end)

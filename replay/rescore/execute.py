@@ -102,7 +102,7 @@ class Rescorer:
                     Experiment(subject, it) for it in self._walkers(subject, rounds, profile)
                 ]
                 outcome = conclude(experiments, self._rerun_line(run, setup), self.each_round)
-            except (ReheardError, OSError) as error:  # the run's own actions brought this about
+            except (ReheardError, OSError) as error:  # the run's own actions may bring this about
                 log.debug("run %s could not be replayed", run.id, exc_info=True)
                 return inconclusive(recorded, str(error))
         seconds = subject.executor.seconds, subject.gradebook.seconds
@@ -120,11 +120,10 @@ class Rescorer:
     ) -> Subject:
         run, grader = replayed.run, sandbox.setup.grader
         assert grader is not None
-        for_actions = stack.enter_context(sandbox.fresh())
-        for_grading = stack.enter_context(sandbox.fresh())
-        check_grader(for_grading, grader)
+        workspace = stack.enter_context(sandbox.fresh())
+        check_grader(workspace, grader)
         cache = open_cache(stack, sandbox, is_shared=self.use_cache)
-        executor = stack.enter_context(closing(Executor(for_actions, cache, logged_variables(run))))
+        executor = stack.enter_context(closing(Executor(workspace, cache, logged_variables(run))))
         return Subject(
             run=run,
             recorded=recorded,
@@ -132,7 +131,7 @@ class Rescorer:
             submit=usual_submit(run, rounds[-1].before, profile.prompt),
             sandbox=sandbox,
             executor=executor,
-            gradebook=Gradebook(for_grading, grader, cache),
+            gradebook=Gradebook(executor, grader),
         )
 
     def _walkers(

@@ -198,7 +198,7 @@ class Experiment:
         """Says why the first differing round, or the grader, cannot be trusted."""
         subject = self.subject
         if altered := subject.sandbox.drift.altered:
-            return f"the ignored file {altered[0]} has changed since the recording"
+            return f"the ignored {altered[0]} may have changed since the recording"
         if doubt := first_doubt(self.differing[:1]):
             return doubt
         last = self.walk[-1]

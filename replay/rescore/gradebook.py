@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from reheard.sandbox.checkpoint import Checkpoint, Entry
 from reheard.sandbox.grading.grade import grade
 from reheard.sandbox.grading.grader import Grader
-from reheard.sandbox.replay_cache import ReplayCache, key_of
+from reheard.sandbox.replay_cache import key_of
+from reheard.sandbox.session import Executor
 from reheard.sandbox.snapshots.ignored import is_litter
 from reheard.sandbox.workspace import Workspace
 from reheard.traces.schema.grade import Grade
@@ -36,9 +37,9 @@ def submitted(patch: str) -> Work:
 
 
 class Gradebook:
-    def __init__(self, workspace: Workspace, grader: Grader, cache: ReplayCache) -> None:
-        """Takes over a fresh `workspace`."""
-        self._workspace, self._grader, self._cache = workspace, grader, cache
+    def __init__(self, executor: Executor, grader: Grader) -> None:
+        self._executor, self._grader = executor, grader
+        self._sandbox, self._cache = executor.sandbox, executor.cache
         self._grades: dict[str, list[Grade]] = {}
         self._graded_now: set[str] = set()
         self.has_seen_a_pass = False
@@ -52,17 +53,18 @@ class Gradebook:
             for name, entry in sorted(checkpoint.items())
             if self._counts(name, entry)
         ]
-        changes = sorted(self._workspace.sandbox.changes_in(checkpoint).items())
-        return Work(key_of(changes, others), checkpoint)
+        changes = sorted(self._sandbox.changes_in(checkpoint).items())
+        # Bytecode is deleted before grading anyway.
+        kept = {name: entry for name, entry in checkpoint.items() if "/__pycache__" not in name}
+        return Work(key_of(changes, others), kept)
 
     def work_of(self, tree: str | None) -> Work:
         """Returns the work whose files are a stored tree, or else the start."""
-        tracker = self._workspace.tracker
-        tracker.restore({}, self._cache.contents)
+        workspace = self._executor.workspace_at({})
         if tree:
-            self._workspace.reset_to(tree)
-        checkpoint = tracker.checkpoint()
-        tracker.save(checkpoint, self._cache.contents)
+            workspace.reset_to(tree)
+        checkpoint = workspace.tracker.checkpoint()
+        workspace.tracker.save(checkpoint, self._cache.contents)
         return self.folder(checkpoint)
 
     def grade(self, work: Work) -> Grade:
@@ -77,7 +79,7 @@ class Gradebook:
 
     def is_steady(self, before: Work, after: Work) -> bool:
         """Grades both sides of a flip again and again, and returns whether neither ever changed."""
-        if before.patch and not self._applies(before):  # then no grader ran
+        if before.patch and self._prepared(before) is None:  # then no grader ran
             before = submitted("")
         for _ in range(CONFIRMATIONS):
             for work in after, before:
@@ -94,19 +96,21 @@ class Gradebook:
         """Says so if the task's own solution does not pass."""
         if self._grader.solution is None or self.has_seen_a_pass:
             return None
-        patch = self._workspace.sandbox.store.get(self._grader.solution)
+        patch = self._sandbox.store.get(self._grader.solution)
         graded = self.grade(submitted(patch.decode(errors="surrogateescape")))
         return None if graded.result == "pass" else f"the task's own solution gets {graded}"
 
     def tree_of(self, checkpoint: Checkpoint) -> str:
         """Stores a state's files, those that git does not ignore, and returns their tree."""
-        self._workspace.tracker.restore(checkpoint, self._cache.contents)
-        return self._workspace.tree()
+        key = key_of("tree", sorted(checkpoint.items()))
+        if (tree := self._cache.get(key, str)) is None:
+            self._cache.put(key, tree := self._executor.workspace_at(checkpoint).tree())
+        return tree
 
     def diff_of(self, work: Work) -> str:
         if work.patch is not None:
             return work.patch
-        sandbox = self._workspace.sandbox
+        sandbox = self._sandbox
         start = self.tree_of({}) if sandbox.setup.setup_command else sandbox.start.tree
         return sandbox.store.diff(start, self.tree_of(work.checkpoint)).decode(errors="replace")
 
@@ -127,17 +131,17 @@ class Gradebook:
             self._grades[work.key] = self._cache.get(key, list[Grade]) or []
         return self._grades[work.key]
 
-    def _applies(self, work: Work) -> bool:
-        self._workspace.tracker.restore(work.checkpoint, self._cache.contents)
-        if not (work.patch and work.patch.strip()):
-            return True
-        return self._workspace.apply(work.patch.encode(errors="surrogateescape"))
+    def _prepared(self, work: Work) -> Workspace | None:
+        """Returns a workspace that holds the work, or None if its patch does not apply."""
+        workspace = self._executor.workspace_at(work.checkpoint)
+        patch = (work.patch or "").encode(errors="surrogateescape")
+        return workspace if not patch.strip() or workspace.apply(patch) else None
 
     def _grade_again(self, work: Work) -> None:
         graded = Grade(result="fail", output="The submitted diff does not apply.")
-        if self._applies(work):
+        if workspace := self._prepared(work):
             started = time.perf_counter()
-            graded = grade(self._workspace, self._grader, fork=False)
+            graded = grade(workspace, self._grader, fork=False)
             self.seconds += time.perf_counter() - started
         grades = self._known(work)
         grades.append(graded)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
 from reheard.sandbox.dummies import file_with_dummies
@@ -24,6 +25,10 @@ LITTER = ("__pycache__/", "*.pyc", ".*_cache/", ".hypothesis/", ".coverage", ".a
 _MOST_IN_ONE = 500, 4 * 2**20
 """The files and bytes of an ignored file or folder that is kept."""
 _MOST_IN_ALL = 2000, 16 * 2**20
+_MOST_LISTED = 300_000
+_NOT_LISTED = -1, -1
+"""The stamp of a folder with too many files to list. It matches no later state."""
+_FILE_TYPES = stat.S_IFREG, stat.S_IFLNK
 
 
 @dataclass
@@ -54,7 +59,7 @@ def is_litter(name: str) -> bool:
 def keep(store: GitStore, root: Path, names: Iterable[str], left_out: Collection[str]) -> Ignored:
     """Stores the small ones among these ignored files and folders, and lists the rest."""
     ignored = Ignored()
-    contents = {name: dict(_walk(root, name, left_out)) for name in names}
+    contents = {name: dict(islice(_walk(root, name, left_out), _MOST_LISTED)) for name in names}
     files_so_far = bytes_so_far = 0
     for name, entries in sorted(contents.items(), key=lambda one: (_size(one[1]), one[0])):
         files, size = len(entries), _size(entries)
@@ -63,6 +68,9 @@ def keep(store: GitStore, root: Path, names: Iterable[str], left_out: Collection
         if is_small and fits:
             ignored.kept |= entries
             files_so_far, bytes_so_far = files_so_far + files, bytes_so_far + size
+        elif files == _MOST_LISTED:
+            ignored.large.append(name)
+            ignored.manifest[name] = _NOT_LISTED
         elif entries:
             ignored.large.append(name)
             # What a manifest lacks is hidden, and a secret here could get no dummy.
@@ -73,7 +81,8 @@ def keep(store: GitStore, root: Path, names: Iterable[str], left_out: Collection
 
 def drift(root: Path, names: Iterable[str], manifest: Manifest) -> Drift:
     """Compares these large ignored files and folders with their manifest."""
-    now = {path: _stamp(it) for name in names for path, it in _walk(root, name, None)}
+    listed = (name for name in names if manifest.get(name) != _NOT_LISTED)
+    now = {path: _stamp(it) for name in listed for path, it in _walk(root, name, None)}
     added = [path for path in now if path not in manifest and str(Path(path).parent) in manifest]
     altered = [path for path, stamp in manifest.items() if now.get(path, ()) != stamp]
     return Drift(sorted(added), sorted(altered))
@@ -124,9 +133,6 @@ def _walk(
             elif left_out is not None and stat.S_IFMT(status.st_mode) not in _FILE_TYPES:
                 continue
             yield name, status
-
-
-_FILE_TYPES = stat.S_IFREG, stat.S_IFLNK
 
 
 def _is_dotenv(path: str) -> bool:

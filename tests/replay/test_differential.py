@@ -5,7 +5,7 @@ import random
 
 import pytest
 from plain_agent import STYLES
-from story import FILES, FIX, PARSERS, Retry, Story, block, dropped
+from story import FILES, FIX, PARSERS, Story, block, dropped
 from support import reheard_json
 
 STORIES = int(os.environ.get("REHEARD_STORIES", 40))
@@ -63,8 +63,8 @@ def generated(number):
         edit = chance.choice(moves["edits"] + moves["edits"][:2])
         replies.append(dropped(edit, language))
         if chance.random() < 0.4:
-            again = chance.choice([edit, *moves["edits"]])
-            replies.append(Retry(chance.choice([block, dropped])(again, language)))
+            retry = chance.choice([edit, *moves["edits"]])
+            replies.append(chance.choice([block, dropped])(retry, language))
         if chance.random() < 0.6:
             replies.append(block(chance.choice(moves["looks"]), language))
     return Story(replies, way, chance.choice(list(STYLES)), PROJECT, name=f"story-{number}")
@@ -93,6 +93,6 @@ def test_no_claim_is_false_and_most_fixes_are_settled(bubblewrap):
         *unsettled,
         sep="\n",
     )
-    assert false == []
+    assert not false, "\n".join(map(str, false))
     assert len(fixes) >= STORIES // 5
     assert len(unsettled) <= 0.2 * len(fixes)

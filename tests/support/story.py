@@ -28,10 +28,6 @@ def dropped(code, language="sh"):
     return f"```{language}\n{code}"
 
 
-class Retry(str):
-    """A reply that the scripted model gives only if its last one was rejected."""
-
-
 @dataclass
 class Story:
     replies: list
@@ -49,14 +45,8 @@ class Story:
         commit_all(self.folder)
 
     def answer(self, request):
-        script, given = iter(self.replies), "Done."
-        feedback = [it["content"] for it in request.json["messages"] if it["role"] == "user"]
-        for said in feedback:
-            wanted = (
-                it for it in script if said == "No action found." or not isinstance(it, Retry)
-            )
-            given = next(wanted, "Done.")
-        return response(chat(str(given), "gpt-4o"))
+        round = sum(message["role"] == "assistant" for message in request.json["messages"])
+        return response(chat([*self.replies, "Done."][round], "gpt-4o"))
 
     def record(self, *command):
         """Records the old parser. Returns the grade that the new one gets, on a copy."""
