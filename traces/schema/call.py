@@ -12,6 +12,14 @@ FORMAT_VERSION = 1
 type Source = Literal["live", "bridged", "replayed", "imported"]
 type Follows = Literal["append", "edit", "compaction", "retry"]
 type ErrorKind = Literal["http", "provider", "unreachable", "broken", "cancelled", "unreadable"]
+type RepairKind = Literal["text-call", "reasoning-call", "arguments", "fence", "dialect", "nudge"]
+
+
+class Repair(Struct, frozen=True, gc=False):
+    """One thing that `--repair` or `--nudge` did to a reply."""
+
+    kind: RepairKind
+    detail: str
 
 
 class CallError(Struct, frozen=True, gc=False):
@@ -116,8 +124,10 @@ class Payload(Struct, frozen=True, kw_only=True):
 
 
 class Bridged(Struct, frozen=True, kw_only=True):
-    """What passed between the bridge and its upstream. Each body is compressed against the tool's
-    own, in the same line."""
+    """What passed between the proxy and the upstream, where the bridge or a repair changed it.
+
+    Each body is compressed against the tool's own, in the same line.
+    """
 
     wire: str | None
     url: str
@@ -157,6 +167,7 @@ class CallStats(Struct, frozen=True, kw_only=True, gc=False):
     flat_rate: bool = False
     """A subscription paid for it, so its dollars are a list-price equivalent."""
     redacted: bool = False
+    repairs: tuple[Repair, ...] = ()
 
     @property
     def is_model_call(self) -> bool:
@@ -196,6 +207,10 @@ class Call(CallReply, frozen=True, kw_only=True):
     bridged: Bridged | None = None
     last_answer: str | None = None
     """What the tool said to this reply, where an imported log has that but no further call."""
+    repaired: Reply | None = None
+    """What the tool got in place of `reply`, if there are `repairs`."""
+    adaptations: tuple[str, ...] = ()
+    """What the bridge changed or left out, so that the upstream would take the request."""
 
     def latest_messages(self) -> tuple[Message, ...]:
         """Returns what the tool has added since the model last spoke."""
