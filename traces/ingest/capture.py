@@ -218,7 +218,8 @@ def _arrival_ms(exchange: Exchange, response: Decoded, offset: int | None) -> fl
 
 def _pace(exchange: Exchange, response: Decoded) -> tuple[tuple[int, int], ...]:
     last = len(response.ends) - 1
-    picked = (last * step // (_PACE_POINTS - 1) for step in range(_PACE_POINTS) if last >= 0)
+    points = min(last + 1, _PACE_POINTS)
+    picked = (last * step // max(points - 1, 1) for step in range(points))
     return tuple(
         {
             round((exchange.arrivals[i] - exchange.queued) * 1000): response.ends[i] for i in picked
