@@ -186,6 +186,8 @@ class Threader:
 
         # A reply that the tool rewrote or dropped is not recognised, but the request before it is.
         for length in range(len(hashes) - 1, max(echo_at - 1, 0), -1):
+            if (length, hashes[length - 1]) not in self._index:
+                continue
             senders = self._that_sent(hashes, length, name)
             for earlier in sorted(senders, key=lambda s: (s is not echoed, s is not s.thread.head)):
                 if not earlier.failed and _same_agent(earlier, prompt):
@@ -215,8 +217,8 @@ class Threader:
         for index in reversed(range(len(hashes))):
             if prompt.messages[index].role != "assistant":
                 continue
-            marks = _marks(prompt.messages[index])
-            if found := {seen: None for mark in marks for seen in self._lookup(mark)}:
+            if marks := [mark for mark in _marks(prompt.messages[index]) if mark in self._index]:
+                found = {seen: None for mark in marks for seen in self._lookup(mark)}
                 own = [seen for seen in found if seen.thread.name == name]
                 return index, _closest(own or list(found), prompt, hashes[:index])
         return -1, None
@@ -283,7 +285,7 @@ def _marks(message: Message) -> list[object]:
             marks.append(("call", hash((part.name, dumps(loads_or_none(part.text))))))
             if part.id:
                 marks.append(("call id", part.id))
-    return list(dict.fromkeys(marks))
+    return list(dict.fromkeys(marks)) if marks[1:] else marks
 
 
 def _closest(candidates: list[_Seen], prompt: Prompt, before: "array[int]") -> _Seen:

@@ -75,7 +75,9 @@ class RunWriter:
             response = structs.replace(response, size=len(body), zstd=pack(body))
         if entry.upstream:
             call = structs.replace(call, bridged=_bridged(entry, entry.upstream))
-        messages = tuple(map(_without_opaque, call.messages))
+        messages = call.messages
+        if any(part.opaque for message in messages for part in message.parts):
+            messages = tuple(map(_without_opaque, messages))
         call = structs.replace(call, messages=messages, request=request, response=response)
         line = encode(call)
         if call.source == "imported" and MARKER.encode() in line:  # a log is scrubbed as a whole
@@ -131,6 +133,4 @@ def _bridged(entry: Entry, upstream: Entry) -> Bridged:
 
 
 def _without_opaque(message: Message) -> Message:
-    if not any(part.opaque for part in message.parts):
-        return message
     return Message(message.role, tuple(structs.replace(p, opaque=None) for p in message.parts))
