@@ -113,8 +113,9 @@ class Threader:
         round = (thread.head.round if thread.head else 0) + (place.follows != "retry")
         same_system = parent is not None and parent.system == prompt.system
         same_tools = parent is not None and parent.tools == prompt.tools
-        reply = call.reply.as_message() if call.reply else None
-        ids = (call.reply.id, prompt.conversation) if call.reply else ()
+        given = call.repaired or call.reply  # what the tool got, and will send back
+        reply = given.as_message() if given else None
+        ids = (given.id, prompt.conversation) if given else ()
         self._placed = _Seen(
             seq=call.seq,
             thread=thread,
