@@ -8,8 +8,8 @@ from reheard.lab.rerun.todays_files import TodaysFiles, is_the_tools
 from reheard.lab.rerun.watch import Watch
 from reheard.proxy.playback.matcher import Playback
 from reheard.replay.rescore.evidence import Trial, judge, limit_reached
-from reheard.replay.rescore.experiment import grade_mismatch, grader_doubt
 from reheard.replay.rescore.gradebook import Gradebook, Work
+from reheard.replay.rescore.grader_checks import grade_mismatch, grader_doubt
 from reheard.replay.rescore.submission import Submit, recorded_submission
 from reheard.replay.stall import is_stall
 from reheard.replay.turns import Turn
@@ -126,7 +126,9 @@ class Aftermath:
             control = self.gradebook.grade(baseline)
         mismatch = control and grade_mismatch(self.run, self.recorded, control)
         return (
-            mismatch or self.watch.doubt or grader_doubt(sandbox, self.gradebook, grade, same_files)
+            mismatch
+            or self.watch.doubt
+            or grader_doubt(self.watch.interference, self.gradebook, grade, same_files)
         )
 
     def _would_go_on(self) -> str | None:

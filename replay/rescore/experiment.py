@@ -4,10 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from reheard.common.text import one_line
 from reheard.replay.rescore.evidence import Trial, Verdict, Writes, judge, limit_reached
-from reheard.replay.rescore.fidelity import is_reproduced, way_of_failing, wrapping_of
+from reheard.replay.rescore.fidelity import (
+    has_recorded_exit_code,
+    is_reproduced,
+    wrapping_of,
+)
 from reheard.replay.rescore.gradebook import Gradebook, Work, submitted
+from reheard.replay.rescore.grader_checks import grade_mismatch, grader_doubt
 from reheard.replay.rescore.submission import Submit, recorded_submission, submit_of
 from reheard.replay.rescore.walk import Step, Walker, first_doubt
 from reheard.sandbox.session import Executor, Position, Session
@@ -207,7 +211,9 @@ class Experiment:
             is_answer = self.walker.profile.allowed_imports or len(last.performed) > 1
             if not is_answer:
                 return f"in round {last.round.number}, the tool may submit without running it"
-        return grader_doubt(subject.sandbox, subject.gradebook, grade, self._has_same_files())
+        return grader_doubt(
+            self.walker.interference, subject.gradebook, grade, self._has_same_files()
+        )
 
     def _later_doubt(self) -> str | None:
         """Says why a round other than the first differing one cannot be trusted."""
@@ -226,11 +232,17 @@ class Experiment:
             if failed and number < failed[-1] and not step.round.change:
                 if step.doubt:
                     return f"round {failed[-1]} failed, and {step.doubt}"
-                if step.has_failed and self.checked.get(number) is False:
+                if step.has_failed and self._is_unlike_recording(step):
                     return (
                         f"round {failed[-1]} failed, and round {number} failed unlike the recording"
                     )
         return self._may_have_stopped()
+
+    def _is_unlike_recording(self, step: Step) -> bool:
+        printed = step.printed()
+        return bool(
+            printed and not (self.checked[step.round.number] or has_recorded_exit_code(printed))
+        )
 
     def _may_have_stopped(self) -> str | None:
         """Many tools take a reply with no action for the final answer."""
@@ -264,32 +276,3 @@ class Experiment:
         if last.round.change == "recovered":
             return "the recording ends on a recovered action"
         return "the new parser does not read the submit" if self.control[-1].is_submit else None
-
-
-def grade_mismatch(run: Run, recorded: Result | None, baseline: Grade) -> str | None:
-    """Says how the baseline's grade differs from the recorded one, or fails for another reason."""
-    if baseline.result is None:
-        return f"the grader could not run: {baseline.error}"
-    if recorded and baseline.result != recorded:
-        return f"the baseline gets {baseline}, but the run got {recorded.upper()}"
-    then = run.summary.grade
-    if recorded == "fail" and then and then.output is not None:
-        now, before = way_of_failing(baseline), way_of_failing(then)
-        if now != before:
-            sign = one_line(min(now - before or before - now), 120)
-            return f"the baseline fails in another way than the run did ({sign})"
-    return None
-
-
-def grader_doubt(
-    sandbox: Sandbox, gradebook: Gradebook, grade: Grade, same_files: bool
-) -> str | None:
-    """Says why a grader's verdict in the sandbox may not be the one that it would really give."""
-    grader = sandbox.setup.grader
-    assert grader is not None
-    if unsound := gradebook.unsoundness():
-        return f"the grader is unsound: {unsound}"
-    is_vouched_for = grader.solution or (grader.tests and grade.result == "pass")
-    if grade.tried_network and not (sandbox.setup.was_isolated or is_vouched_for or same_files):
-        return "the grader tried to reach the network"
-    return None

@@ -31,6 +31,11 @@ _SHORTEST_SILENT_CUT = 400
 # How a traceback and a shell say where they were depends on how the code was passed to them.
 _FRAMES = re.compile(r'(?m)^(?:Traceback \(most recent call last\):|  File ".*(?:\n    .*)*)$')
 _SHELL_PLACE = re.compile(r"(?m)^(?:/[\w/]*/)?((?:ba)?sh): (?:eval: |-c: )?(?:line )?(?:\d+: )?")
+# What tells one machine from another: where Python is, and who owns the files of `ls -l`.
+_MACHINE = re.compile(
+    r"(?m)(?<![\w./-])[\w./-]*(?=/lib/python\d)|^total \d+$|^d[-rwxsStT]{9}\S*(?: +\S+){4}"
+    r"|^[-l][-rwxsStT]{9}\S*(?: +\S+){3}"
+)
 _EXCEPTION = re.compile(r"(?:\w+\.)*(\w*(?:Error|Exception))(?:: (.*))?")
 _FAILURE = re.compile(r"Error\b|Exception\b|\bFAIL|\bERROR|\berror\b|not found|No such file")
 
@@ -52,10 +57,16 @@ def wrapping_of(rounds: Iterable[Printed]) -> frozenset[str]:
     return frozenset(line for line, n in counts.items() if n > 1 and 2 * n > len(by_action))
 
 
-def is_reproduced(printed: Printed, wrapping: frozenset[str]) -> bool:
+def has_recorded_exit_code(printed: Printed) -> bool | None:
+    """Whether the actions ended as the tool said that they did. None: it did not say."""
     said = _EXIT_CODE.match(printed.recorded)
-    is_the_tools = said and said[0] not in printed.output
-    if said and is_the_tools and int(said[1]) not in printed.exit_codes:
+    if said is None or said[0] in printed.output:
+        return None
+    return int(said[1]) in printed.exit_codes
+
+
+def is_reproduced(printed: Printed, wrapping: frozenset[str]) -> bool:
+    if has_recorded_exit_code(printed) is False:
         return False
     theirs = _lines(_unpacked(printed.recorded))
     known, text = set(theirs), "\n".join(theirs)
@@ -100,7 +111,7 @@ def _is_in(line: str, text: str) -> bool:
 
 
 def _lines(text: str) -> list[str]:
-    text = _SHELL_PLACE.sub(r"\1: ", _FRAMES.sub("", text))
+    text = _SHELL_PLACE.sub(r"\1: ", _FRAMES.sub("", _MACHINE.sub("", text)))
     lines = (" ".join(line.split()) for line in mask_volatile(text).splitlines())
     return [line for line in lines if line and MARKER not in line and DUMMY not in line]
 

@@ -55,7 +55,7 @@ class Interference:
             if not is_known and self._may_have_had(program):
                 return f"the sandbox lacks the program {program}"
         for name in _MISSING_NAME.findall(output):
-            if re.search(rf"\b{name}\b", self.prompt) and f"'{name}' is not" not in self.reports:
+            if re.search(rf"\b{name}[(:]", self.prompt) and f"'{name}' is not" not in self.reports:
                 return f"only the tool has {name}"
         if self.sandbox.setup.was_isolated:
             return None

@@ -269,6 +269,15 @@ def test_a_grader_that_fails_the_solution_is_unsound():
     assert "the grader is unsound" in outcomes()[0]["reason"]
 
 
+def test_a_grader_that_lacks_a_dependency_settles_nothing():
+    imported([("echo new > v", None)], None, False)
+    write(
+        "tasks/task/task.toml",
+        """prompt = "x"\nworkspace = "repo"\ngrade = "python3 -c 'import absent'" """,
+    )
+    assert outcomes()[0]["reason"] == "the grader failed, and the sandbox lacks the module absent"
+
+
 def test_a_logs_variables_do_not_reach_the_sandboxs_launcher(tmp_path):
     imported(
         [("echo new > v", None)],

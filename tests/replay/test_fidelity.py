@@ -26,6 +26,13 @@ TRACEBACK = (
         ("a\tb\n", json.dumps({"output": "a\tb\n", "metadata": {"exit_code": 0}}), True),
         (LONG, f"{LONG[:3000]}\n[9,000 characters truncated]\n{LONG[-3000:]}", True),
         (LONG, LONG[:2000], True),
+        (
+            "total 8\n-rw-r--r-- 1 me me 12 Jan  2 09:07 a\n",
+            "total 9\n-rw-rw-rw- 1 root root 12 Mar  4 10:00 a",
+            True,
+        ),
+        ("-rw-r--r-- 1 me me 12 Jan  2 09:07 a\n", "-rw-r--r-- 1 me me 13 Jan  2 09:07 a", False),
+        ("/env/lib/python3.9/re.py:7 warns", "../opt/conda/lib/python3.9/re.py:7 warns", True),
         ("python: not found", "Logs:\ndef f():\n[output truncated]", False),
         (LONG.replace("file", "page"), f"{LONG[:3000]}\n[truncated]\n{LONG[-3000:]}", False),
         (
