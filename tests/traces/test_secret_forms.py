@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import random
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from support import everything_in, exchange, make_run
 
 from reheard.traces.redaction.files import learn_folders, scrub_diff
 from reheard.traces.redaction.redactor import Redactor
+from reheard.traces.redaction.scanner import Scanner
 
 RANDOM_SECRETS = "Zq00fakeV4lue9xKd71mP", "9f86d081884c7d659a2feaa0c55ad015"
 CHOSEN_SECRETS = "hunter22", "Tr0ub4dor!3x", "swordfish", "correct-horse-battery"
@@ -136,3 +138,18 @@ def test_real_runs_and_recorded_exchanges_lose_nothing():
                 for side in ("url", "request_body", "response_body")
             )
     assert [text[slice(*span)] for text in texts for span in Redactor().find(text)] == []
+
+
+@pytest.mark.parametrize("separators", [(",", ":"), (", ", ": ")])
+def test_a_growing_conversation_is_scanned_as_if_each_request_were_new(separators):
+    chance, scanner, texts, found = random.Random(5), Scanner(), ["filler " * 700], 0
+    forms = [form.replace("§", RANDOM_SECRETS[0]) for form in (*NAMED, *RANDOM)]
+    for text in chance.sample([*forms, *ORDINARY], 80):
+        texts.append(text)
+        if chance.random() < 0.2:  # the tool has shortened an earlier message
+            texts[chance.randrange(1, len(texts))] = "[cleared]"
+        body = json.dumps(ask(*texts, stream=True), separators=separators).encode()
+        resumed, anew = scanner.scan(body), Scanner().scan(body)
+        assert (resumed.assignments, resumed.tokens) == (anew.assignments, anew.tokens)
+        found = len(anew.assignments)
+    assert found > 10

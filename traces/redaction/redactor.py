@@ -31,6 +31,7 @@ from reheard.traces.redaction.patterns import (
     looks_random,
     name_kind,
 )
+from reheard.traces.redaction.scanner import Scanner
 from reheard.traces.redaction.syntax import Finding, Verdict, finder
 from reheard.traces.redaction.tokens import find_tokens
 
@@ -58,6 +59,7 @@ class Redactor:
     def __init__(self) -> None:
         self.knowledge = 0
         """Grows with each secret that earlier text may hold unnoticed."""
+        self._scanner = Scanner()
         self._needles: dict[bytes, _Needle] = {}
         self._finder: BytesAhoCorasick | None = None
         self._everywhere: set[str] = set()
@@ -219,10 +221,10 @@ class Redactor:
 
     def find(self, data: bytes) -> list[Span]:
         """Learns from `data`, and returns where its secrets are."""
-        assignments, tokens = list(find_assignments(data)), list(find_tokens(data))
-        self._learn_findings(assignments)
-        self._learn_findings(tokens)
-        return self._spans(data, assignments, tokens)
+        scan = self._scanner.scan(data)
+        self._learn_findings(scan.assignments)
+        self._learn_findings(scan.tokens)
+        return self._spans(data, scan.assignments, scan.tokens)
 
     def find_known(self, data: bytes) -> list[Span]:
         """As `find`, but learns nothing: for a stream, whose events hold only parts of values."""
