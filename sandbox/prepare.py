@@ -105,10 +105,10 @@ def _hidden_files(store: GitStore, hidden: Path, start: str) -> tuple[str, set[s
     if hidden.is_dir():
         files = (path for path in hidden.rglob("*") if path.is_file() or path.is_symlink())
         names = {str(path.relative_to(hidden)) for path in files if path.suffix != ".pyc"}
-        with store.view(hidden) as index:
+        with store.index(hidden) as index:
             index.update(names, keep_content=True)
             return index.tree(), set()
-    with store.view(hidden.parent, start) as index:
+    with store.index(hidden.parent, start) as index:
         before = index.files()
         try:
             index.git("apply", "--cached", "--whitespace=nowarn", "-", stdin=_read_patch(hidden))

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
+from reheard.sandbox.folders import remove
 from reheard.sandbox.replay_cache import clear_replay_cache
 from reheard.sandbox.run_setup import RunSetup, all_setups
+from reheard.sandbox.setup_cache import setup_folder
 from reheard.sandbox.snapshots.git_store import GitStore, exclusive_use
-from reheard.sandbox.workspace import remove, setup_folder
 from reheard.traces.store.find import home
 
 

@@ -1,44 +1,34 @@
 """Throwaway copies of a run's workspace, and commands run on them in the sandbox."""
 
 import glob
-import hashlib
 import os
 import re
 import secrets
 import shlex
-import shutil
 import stat
-import subprocess
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from msgspec import structs
 
 from reheard.common.errors import SandboxError
-from reheard.common.files import locked
-from reheard.common.text import one_line
 from reheard.sandbox.checkpoint import TRACKED, Checkpoint, Entry, Start, Tracker, blob_id
 from reheard.sandbox.environment import Environment
+from reheard.sandbox.folders import copy_into, remove, scratch_folder
 from reheard.sandbox.isolation.base import Layout, Overlay
 from reheard.sandbox.isolation.choose import choose
 from reheard.sandbox.isolation.limits import Limits
 from reheard.sandbox.isolation.process import Finished
 from reheard.sandbox.isolation.shell import Shell
 from reheard.sandbox.run_setup import RunSetup
+from reheard.sandbox.setup_cache import set_up_once
 from reheard.sandbox.snapshots.git_store import Files, GitStore, changed
 from reheard.sandbox.snapshots.ignored import Drift, drift, is_litter
 from reheard.sandbox.snapshots.snapshot import restore
-from reheard.traces.store.find import private_folder
 
-_SETUP_SECONDS = 3600
-_FOR_SETUP = re.compile(
-    r"(?i)(?:https?|no|all)_proxy|(?:pip|uv|npm_config)_\w+|\w*(?:ssl|ca)_(?:cert|bundle)\w*"
-)
-_DOWNLOAD_CACHES = (".cache/pip", ".cache/uv", ".cache/yarn", ".npm/_cacache", ".conda/pkgs")
 _LARGEST_FILE_COPIED = 64 * 2**20
 # The commands that SWE-bench's harness tries, in its order.
 _APPLY = "git apply {0} || git apply --reject {0} || patch --batch --fuzz=5 -p1 -i {0}"
@@ -153,8 +143,9 @@ class Sandbox:
 
     def _make_start(self, stack: ExitStack) -> Start:
         if self.setup.setup_command:
-            return Start(self._run_setup(self.setup.setup_command), {})
-        folder = stack.enter_context(_scratch_folder())
+            is_isolated = self.isolation.is_isolated
+            return Start(set_up_once(self.setup, self._restored, is_isolated=is_isolated), {})
+        folder = stack.enter_context(scratch_folder())
         self._restore(folder)
         return Start(folder, {f"work/{name}": it[7:] for name, it in self.first_files.items()})
 
@@ -174,34 +165,13 @@ class Sandbox:
                     (upper / path).parent.mkdir(parents=True, exist_ok=True)
                     os.mknod(upper / path, stat.S_IFCHR)  # an overlay's mark for a deleted path
             elif not _is_huge_file(source):
-                _copy([source], (work / name).parent)
+                copy_into([source], (work / name).parent)
                 for path in hidden:
                     remove(work / name / path)
 
-    def _run_setup(self, script: str) -> Path:
-        """Returns the workspace after its set-up: the only step with a network, run just once."""
-        done = setup_folder(self.setup, is_isolated=self.isolation.is_isolated).resolve()
-        with locked(done.with_suffix(".lock")):
-            if not done.with_suffix(".done").exists():
-                shutil.rmtree(done, ignore_errors=True)
-                done.mkdir()
-                self._restore(done)
-                self._set_up_in(Workspace(self, done, Start(done, {}), {}), script)
-                for cache in (done / "home" / name for name in _DOWNLOAD_CACHES):
-                    if cache.resolve() == cache:
-                        remove(cache)
-                done.with_suffix(".done").touch()
-        return done
-
-    def _set_up_in(self, workspace: "Workspace", script: str) -> None:
-        is_trusted = not self.setup.is_foreign
-        variables = {k: v for k, v in os.environ.items() if is_trusted and _FOR_SETUP.fullmatch(k)}
-        ran = workspace.run(script, seconds=_SETUP_SECONDS, variables=variables, network=is_trusted)
-        if ran.exit_code:
-            advice = (
-                "" if is_trusted else "; a bundle's has no network, so give its task with --task"
-            )
-            raise SandboxError(f"the task's setup failed: {ran.limit or ran.last_line}{advice}")
+    def _restored(self, scratch: Path) -> "Workspace":
+        self._restore(scratch)
+        return Workspace(self, scratch, Start(scratch, {}), {})
 
 
 class Workspace:
@@ -260,7 +230,7 @@ class Workspace:
     def tree(self) -> str:
         """Stores the files that git does not ignore, and returns the id of their tree."""
         sandbox = self.sandbox
-        with sandbox.store.view(self.folder, sandbox.start.tree) as index:
+        with sandbox.store.index(self.folder, sandbox.start.tree) as index:
             large = [f"/{name}" for name in sandbox.start.dependencies]
             names = set(index.unignored([*sandbox.details.ignored, *large]))
             touched = self.changes()
@@ -275,7 +245,7 @@ class Workspace:
     def check_out(self, tree: str, names: Iterable[str]) -> None:
         """Makes these files as they are in `tree`, and deletes those that it lacks."""
         names = set(names)
-        with self.sandbox.store.view(self.folder, tree) as index:
+        with self.sandbox.store.index(self.folder, tree) as index:
             held = index.files().keys() & names
             for path in (self.folder / name for name in names - held):
                 if path.parent.resolve() == path.parent:
@@ -307,45 +277,13 @@ class Workspace:
             yield copy
 
 
-def setup_folder(setup: RunSetup, *, is_isolated: bool) -> Path:
-    """Returns where the result of a task's set-up is cached."""
-    assert setup.start is not None
-    history = setup.start.read_details(GitStore()).history
-    files = setup.start.tree, setup.start.ignored_tree, history and history.head
-    where = setup.image, setup.root, is_isolated, setup.is_foreign
-    key = files, setup.setup_command, setup.task_variables, where
-    return private_folder("setups") / hashlib.sha256(repr(key).encode()).hexdigest()[:16]
-
-
-def remove(path: Path) -> None:
-    """Deletes a file, a link or a folder, if there is one."""
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path, ignore_errors=True)
-    else:
-        with suppress(FileNotFoundError, NotADirectoryError):
-            path.unlink()
-
-
-@contextmanager
-def _scratch_folder() -> Iterator[Path]:
-    with TemporaryDirectory(prefix="reheard-", ignore_cleanup_errors=True) as scratch:
-        yield Path(scratch).resolve()
-
-
 @contextmanager
 def _copy_of(
     sandbox: Sandbox, start: Start, source: Path, state: Checkpoint
 ) -> Iterator[Workspace]:
-    with _scratch_folder() as scratch:
-        _copy([source / name for name in TRACKED], scratch)
+    with scratch_folder() as scratch:
+        copy_into([source / name for name in TRACKED], scratch)
         yield Workspace(sandbox, scratch, start, state)
-
-
-def _copy(sources: Iterable[Path], folder: Path) -> None:
-    # Unlike shutil, cp copies pipes and sockets as such, and never follows a link.
-    done = subprocess.run(["cp", "-a", *sources, folder], capture_output=True, check=False)
-    if done.returncode:
-        raise SandboxError(f"cannot copy the workspace: {one_line(os.fsdecode(done.stderr), 200)}")
 
 
 def _is_huge_file(path: Path) -> bool:

@@ -77,7 +77,7 @@ def _by_log(grader: Grader, parser: str, done: Finished, log: Path) -> Grade:
 
 def _lay_over(workspace: Workspace, grader: Grader) -> None:
     if grader.hidden:
-        with workspace.sandbox.store.view(workspace.folder, grader.hidden) as index:
+        with workspace.sandbox.store.index(workspace.folder, grader.hidden) as index:
             index.git("checkout-index", "--all", "--force")  # replaces a link; never follows one
     for path in (workspace.folder / name for name in grader.removed):
         if path.parent.resolve() == path.parent and (path.is_symlink() or path.is_file()):

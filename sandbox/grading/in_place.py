@@ -89,7 +89,7 @@ class InPlaceGrader:
 
 def _restore_tests(start: str, folder: Path) -> None:
     """Puts the tests back as they were, since the tool's own may need its own machinery."""
-    with GitStore().view(folder, start) as index:
+    with GitStore().index(folder, start) as index:
         tests = set(filter(machinery.is_test_file, index.files()))
         added = set(filter(machinery.is_test_file, index.unignored([]))) - tests
         machinery.apply(dict.fromkeys(added), folder)

@@ -11,9 +11,9 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from reheard.sandbox.folders import remove
 from reheard.sandbox.grading import settings
 from reheard.sandbox.grading.grader import Grader
-from reheard.sandbox.workspace import remove
 
 _RUNNERS = "pytest|_pytest|pluggy|unittest|doctest|tox|nose2?|coverage"
 _ALWAYS = re.compile(

@@ -181,23 +181,23 @@ class GitStore:
         return self.git("diff-tree", "-r", "-p", before, after)
 
     @contextmanager
-    def view(self, folder: Path, tree: str | None = None) -> Iterator["GitIndex"]:
+    def index(self, folder: Path, tree: str | None = None) -> Iterator["GitIndex"]:
         with TemporaryDirectory(prefix="reheard-") as scratch:
-            view = GitIndex(self, folder, Path(scratch, "index"))
+            index = GitIndex(self, folder, Path(scratch, "index"))
             if tree:
-                view.git("read-tree", tree)
-            yield view
+                index.git("read-tree", tree)
+            yield index
 
 
 class GitIndex:
     """A folder seen through an index of ours, which remembers the files that have not changed."""
 
-    def __init__(self, objects: GitStore, folder: Path, index: Path) -> None:
-        self.objects, self.folder, self.index = objects, folder, index
+    def __init__(self, store: GitStore, folder: Path, file: Path) -> None:
+        self.store, self.folder, self.file = store, folder, file
 
     def git(self, *arguments: str, stdin: bytes = b"") -> bytes:
-        places = {"GIT_DIR": self.objects.folder, "GIT_WORK_TREE": self.folder}
-        places |= {"GIT_INDEX_FILE": self.index}
+        places = {"GIT_DIR": self.store.folder, "GIT_WORK_TREE": self.folder}
+        places |= {"GIT_INDEX_FILE": self.file}
         variables = _OWN_SETTINGS | {name: str(path) for name, path in places.items()}
         return git(self.folder, *arguments, stdin=stdin, variables=variables)
 
@@ -206,13 +206,13 @@ class GitIndex:
         patterns = list(patterns)
         with TemporaryDirectory(prefix="reheard-") as scratch:
             Path(scratch, "ignore").write_bytes(os.fsencode("\n".join(patterns)))
-            listing = GitIndex(self.objects, self.folder, Path(scratch, "none")).git(
+            listing = GitIndex(self.store, self.folder, Path(scratch, "none")).git(
                 "ls-files", "-z", "-o", "--exclude-standard", f"--exclude-from={scratch}/ignore"
             )
         names: list[str] = []
         for name in names_in(listing):
             if name.endswith("/"):  # git does not look inside another repository
-                nested = GitIndex(self.objects, self.folder / name, self.index)
+                nested = GitIndex(self.store, self.folder / name, self.file)
                 names += (name + inner for inner in nested.unignored(patterns))
             else:
                 names.append(name)

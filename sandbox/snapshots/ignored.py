@@ -106,7 +106,7 @@ def _store(store: GitStore, root: Path, ignored: Ignored) -> None:
                 mode = "100755" if status.st_mode & stat.S_IXUSR else "100644"
                 entries.append(f"{mode} {store.put(safe)}\t{name}\0")
     if plain or entries:
-        with store.view(root) as index:
+        with store.index(root) as index:
             index.add(plain)
             index.git("update-index", "-z", "--index-info", stdin=os.fsencode("".join(entries)))
             ignored.tree = index.tree()

@@ -78,7 +78,7 @@ def take(
     tracked = [entry.partition("\t")[2] for entry in staged.split("\0")[:-1]]
     prefixes = tuple(f"{name}/" for name in left_out)
     tracked = [name for name in tracked if not f"{name}/".startswith(prefixes)]
-    with _cached_index(store, root) if cached else store.view(root) as index:
+    with _cached_index(store, root) if cached else store.index(root) as index:
         found = present(index, patterns, tracked)
         if len(found) > MAX_FILES or sum(it.st_size for it in found.values()) > MAX_BYTES:
             limit = f"{MAX_FILES:,} files or {MAX_BYTES >> 30} GB"
@@ -125,7 +125,7 @@ def restore(store: GitStore, snapshot: Snapshot, folder: Path) -> None:
     details = snapshot.read_details(store)
     folder.mkdir(parents=True, exist_ok=True)
     for tree in filter(None, (snapshot.tree, snapshot.ignored_tree)):
-        with store.view(folder, tree) as index:
+        with store.index(folder, tree) as index:
             index.git("checkout-index", "--all")
         for name in store.files(tree):
             time = details.times.get(name, _FIXED_TIME_NS)
