@@ -25,6 +25,10 @@ _FINAL_ANSWER_EXIT_CODE = 97
 _FINAL_ANSWER = f"def final_answer(*_, **__): raise SystemExit({_FINAL_ANSWER_EXIT_CODE})\n"
 _PATH = re.compile(r"(?:~|\$\{?\w+\}?|[\w.+@-]*)(?:/[\w.+@-]+)+|\b[A-Z][A-Z_0-9]+\b")
 _NOT_FOUND = re.compile(r"(?im)^.*(?:no such file|cannot (?:open|access)|can't cd|ENOENT).*$")
+_HOME_IN_CODE = re.compile(r"\bhome(?:dir)?\(|expanduser|\bHOME\b")
+_SCRIPT_RUN = re.compile(
+    r"(?:\b(?:(?:ba)?sh|python3?|node|source) +(?:-\w+ +)*|(?<!\S)(?=\./))([\w./-]+)"
+)
 _MOST_PATHS = 200
 
 
@@ -38,7 +42,10 @@ class Host:
 
     def outside_files(self, text: str) -> list[str]:
         """Lists the files outside the workspace that a text names, and that exist here."""
-        paths = map(self._expanded, list(dict.fromkeys(_PATH.findall(text)))[:_MOST_PATHS])
+        named = _PATH.findall(text)
+        if _HOME_IN_CODE.search(text):
+            named += (f"~/{name}" for name in re.findall(r"""["']/?([\w.][\w./-]*)["']""", text))
+        paths = map(self._expanded, list(dict.fromkeys(named))[:_MOST_PATHS])
         real = (os.path.realpath(Path(self.cwd, path)) for path in paths if path)
         private = (f"{self.root}/", "/proc/", "/dev/")
         return [it for it in real if not f"{it}/".startswith(private) and os.path.exists(it)]  # noqa: PTH110
@@ -80,10 +87,16 @@ class Script:
         return shell.run(self.program, seconds=seconds, stdin=self.stdin, kept_bytes=kept)
 
     def _unseen(self, shell: Shell, done: Finished) -> str | None:
-        """Names a file that the code speaks of, which the tool could see and the sandbox cannot."""
+        """Names a file that the code or its script speaks of and that only the tool could see."""
         if not (self.host and shell.is_running):
             return None
-        paths = self.host.outside_files("\n".join([self.code, *_NOT_FOUND.findall(done.output)]))
+        scripts = [shell.read(name) or "" for name in _SCRIPT_RUN.findall(self.code)[:5]]
+        texts = [
+            self.code,
+            *_NOT_FOUND.findall(done.output),
+            *(it[:_OUTPUT_BYTES] for it in scripts),
+        ]
+        paths = self.host.outside_files("\n".join(texts))
         if not paths:
             return None
         script = f'for f in {" ".join(map(quote, paths))}; do [ -e "$f" ] || echo "$f"; done'

@@ -225,7 +225,17 @@ class Experiment:
                 is_alike and twin and self._changes(twin.start) == self._changes(step.start)
             ):
                 return step.doubt
-        # A differing action that failed may have needed what an unfaithful round did not give it.
+        for step in self.differing:
+            for one in step.performed:
+                effect = one.finished and self.walker.interference.in_effect(
+                    str(one.action), one.finished
+                )
+                if effect:
+                    return f"in round {step.round.number}, {effect}"
+        return self._unfaithful_round() or self._may_have_stopped()
+
+    def _unfaithful_round(self) -> str | None:
+        """Names an earlier round that may not have given a failed action what it needed."""
         failed = [step.round.number for step in self.differing if step.has_failed]
         for step in self.control:
             number = step.round.number
@@ -236,7 +246,7 @@ class Experiment:
                     return (
                         f"round {failed[-1]} failed, and round {number} failed unlike the recording"
                     )
-        return self._may_have_stopped()
+        return None
 
     def _is_unlike_recording(self, step: Step) -> bool:
         printed = step.printed()

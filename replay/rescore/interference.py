@@ -2,13 +2,14 @@
 
 import re
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from reheard.sandbox.dummies import DUMMY
 from reheard.sandbox.isolation.process import Finished
 from reheard.sandbox.workspace import Sandbox
+from reheard.traces.redaction.patterns import is_secret_name
 from reheard.traces.redaction.redactor import MARKER
 
 TIMED_OUT = re.compile(
@@ -22,7 +23,13 @@ _MISSING_PROGRAM = re.compile(
 )
 _MISSING_MODULE = re.compile(r"(?:No module named|Cannot find module) '?([\w@/.-]+)")
 _MISSING_NAME = re.compile(r"NameError: name '(\w+)' is not defined")
-_READ_ONLY = re.compile(r"Read-only file system|Operation not permitted|EROFS")
+_REFUSAL = re.compile(
+    r"Read-only file system|Operation not permitted|Permission denied|Connection refused"
+    r"|\bE(?:ROFS|PERM|ACCES|CONNREFUSED)\b"
+)
+_NEEDS_THE_MACHINE = re.compile(
+    r"(?m)(?:^|[;&|(])\s*(sudo|chown|docker|podman|systemctl|apt(?:-get)?)\s"
+)
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,16 @@ class Interference:
             return done.limit
         if done.tried_network and not self.sandbox.setup.was_isolated:
             return "it tried to reach the network"
+        if (command := _NEEDS_THE_MACHINE.search(action)) and not self.sandbox.setup.was_isolated:
+            return f"it runs {command[1]}, which the sandbox does not allow"
         return self._dummy(action, done) or self.in_output(done.output, action, done.exit_code)
+
+    def in_effect(self, action: str, done: Finished) -> str | None:
+        """Says why an action may have done less here than it would have. A PASS still stands."""
+        if done.left_running:
+            return "it left a process running, which the tool would have given more time"
+        name = self._dummied_file(action)
+        return name and f"it uses {name}, whose secrets are not kept"
 
     def in_output(self, output: str, action: str = "", exit_code: int = 0) -> str | None:
         """Names something that the sandbox lacks, and that the recording may have had."""
@@ -62,9 +78,9 @@ class Interference:
         for missing in _MISSING_MODULE.finditer(output):
             if missing[0] not in self.reports and not self._is_in_workspace(missing[1]):
                 return f"the sandbox lacks the module {missing[1]}"
-        refusal = _READ_ONLY.search(output)
+        refusal = _REFUSAL.search(output)
         if refusal and refusal[0] not in self.reports and refusal[0] not in action:
-            return "it tried to change something outside the workspace"
+            return f'the sandbox may have caused its "{refusal[0]}"'
         return None
 
     def _may_have_had(self, program: str) -> bool:
@@ -84,12 +100,15 @@ class Interference:
     def _dummy(self, action: str, done: Finished) -> str | None:
         if self.sandbox.setup.was_isolated:
             return None
-        words = set(re.findall(r"[\w.-]+", action))
-        secrets = (k for k, v in self.variables.items() if v.startswith(DUMMY) or MARKER in v)
-        if name := _first_among(words, [*secrets, *self.sandbox.details.dummied]):
+        words = re.findall(r"\w+", action)
+        secrets = {k for k, v in self.variables.items() if v.startswith(DUMMY) or MARKER in v}
+        if self._dummied_file(action):
+            secrets.update(filter(is_secret_name, words))
+        if name := next((word for word in words if word in secrets), None):
             return f"it uses {name}, whose secret is not kept"
         return "it read a secret, which is not kept" if DUMMY in done.output else None
 
-
-def _first_among(words: Collection[str], paths: list[str]) -> str | None:
-    return next((path for path in paths if Path(path).name in words), None)
+    def _dummied_file(self, action: str) -> str | None:
+        words = set(re.findall(r"[\w.-]+", action))
+        dummied = () if self.sandbox.setup.was_isolated else self.sandbox.details.dummied
+        return next((path for path in dummied if Path(path).name in words), None)

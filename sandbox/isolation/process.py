@@ -27,6 +27,8 @@ class Finished:
     """The limit that ended it, in words."""
     tried_network: bool = False
     """It tried to reach an address that the sandbox does not have."""
+    left_running: bool = False
+    """It left a process in the background."""
 
     @property
     def last_line(self) -> str:

@@ -136,7 +136,7 @@ class Shell:
 
     def read(self, path: str) -> str | None:
         """Returns a file's text, as a command would find it, or None if it cannot be read."""
-        line = f"command -p cat -- {self._quoted(path)}"
+        line = f"[ -f {self._quoted(path)} ] && command -p cat -- {self._quoted(path)}"
         done = self._exchange(line, _FILE_SECONDS, MOST_BYTES, errors="surrogateescape")
         return None if done.exit_code else done.output
 
@@ -177,6 +177,7 @@ class Shell:
         pipe = f"{self._private}/{name}"
         if name not in self._interpreters:
             self._interpreters.add(name)
+            self._processes += 2  # the interpreter, and the job that waits for it
             prepare += f"command -p mkfifo {pipe}.in {pipe}.done; _{name}=ended; "
             prepare += f"exec {requests}<>{pipe}.in {answers}<>{pipe}.done; "
         start = f'({program} <&{requests} {_CLOSED}; echo "$? ended" >&{answers}) &'
@@ -216,12 +217,16 @@ class Shell:
                 limit = self._layout.limits.exceeded(resource)
             return Finished(code, text, limit)
         exit_code, _, statistics = said.partition("\n")
-        earlier_attempts = self._failed_attempts
+        earlier_processes, earlier_attempts = self._processes, self._failed_attempts
         if has_own_network:
             processes, _, counters = statistics.partition("\n")
             self._processes, self._failed_attempts = int(processes), failed_attempts(counters)
-        tried_network = self._failed_attempts > earlier_attempts
-        return Finished(int(exit_code), output.text(errors), tried_network=tried_network)
+        return Finished(
+            int(exit_code),
+            output.text(errors),
+            tried_network=self._failed_attempts > earlier_attempts,
+            left_running=self._processes > earlier_processes,
+        )
 
     def _read_until_report(self, output: Output) -> tuple[str | None, str | None]:
         """Returns the report, or else the limit that was hit, or neither if the shell ended."""

@@ -87,6 +87,7 @@ def test_where_the_recording_does_not_tell_the_user_can(way, replies, option):
         (f"{FIX}; curl -sf {{url}} && git checkout calc.py", "tried to reach the network"),
         (f"test -e {{outside}} && {FIX}", "the sandbox lacks /"),
         (f'test "${{{{#DB_PASSWORD}}}}" = 16 && {FIX}', "DB_PASSWORD, whose secret is not kept"),
+        (f"(sleep 0.9; {FIX}) &", "it left a process running"),
         (f"sleep 2 && {FIX}", "it ran for over 1 s"),
     ],
 )
@@ -101,6 +102,24 @@ def test_a_result_that_the_sandbox_caused_is_no_claim(action, cause, provider):
         None,
         [],
     )
+
+
+def test_a_file_outside_is_noticed_in_a_script_and_under_the_home_folder():
+    home = write("me/.conf", "").parent.absolute()
+    script = f"import os, pathlib\nif (pathlib.Path.home() / '.conf').exists(): os.system({FIX!r})"
+    story = Story(
+        [dropped("python3 fix.py")], files=FILES | {"fix.py": script}, variables={"HOME": str(home)}
+    )
+    assert story.record() == "pass"
+    assert f"the sandbox lacks {home}/.conf" in story.outcome()["reason"]
+
+
+@pytest.mark.parametrize(("test", "after"), [("$MODE = on", "pass"), ("${#API_KEY} = 21", None)])
+def test_an_ignored_env_file_serves_with_dummies(test, after):
+    files = FILES | {".gitignore": ".env", ".env": "MODE=on\nAPI_KEY=Zq00Plant3dV4lue9xK71\n"}
+    story = Story([dropped(f". ./.env && [ {test} ] && {FIX}")], files=files)
+    assert story.record() == "pass"
+    assert story.outcome()["after"] == after
 
 
 def test_actions_get_the_runs_variables_and_programs_and_no_others(monkeypatch):

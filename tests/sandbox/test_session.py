@@ -55,8 +55,8 @@ def run(session, code, language="sh", kept=False, seconds=20):
 @pytest.mark.parametrize("kind", ["auto", "none"])
 def test_state_lasts_only_where_it_is_kept_and_a_fork_goes_its_own_way(open_session, kind):
     session = open_session(kind=kind)
-    run(session, "cd a; X=1; f() { echo f$X; }", kept=True)
-    run(session, "n = 1", "python", kept=True)
+    assert not run(session, "cd a; X=1; f() { echo f$X; }", kept=True).left_running
+    assert not run(session, "n = 1", "python", kept=True).left_running
     fork = session.fork()
     run(session, "X=2; echo changed > b.txt", kept=True)
     run(session, "n += 1", "python", kept=True)
