@@ -56,8 +56,12 @@ def _fields(
 _bridge_options = options.together(
     click.option(
         "--wire",
-        type=click.Choice(["chat", "responses"]),
+        type=click.Choice(["chat", "responses", "anthropic"]),
         help="Translate every call into the upstream's wire.",
+    ),
+    click.option("--repair", is_flag=True, help="Make real calls of those written as text."),
+    click.option(
+        "--nudge", is_flag=True, help="Repair, and ask once more after an empty reply or a stall."
     ),
     click.option("--model", metavar="NAME", help="Pin every call to this model."),
     click.option("--effort", metavar="LEVEL", help="Pin its reasoning effort."),
@@ -107,6 +111,8 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
         tool: str | None,
         labels: dict[str, str],
         wire: str | None,
+        repair: bool,
+        nudge: bool,
         model: str | None,
         effort: str | None,
         key_env: str | None,
@@ -142,6 +148,8 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
             bridge=bridge,
             budget=Budget.parse(budget) if budget else None,
             max_repeats=max_repeats,
+            repair=repair,
+            nudge=nudge,
         )
         command(settings=settings, **own_options)
 

@@ -4,9 +4,10 @@ import time
 from base64 import b64encode
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 from http.client import responses
+from typing import Self
 
 import httptools
 
@@ -45,6 +46,10 @@ class Request:
     @property
     def wants_websocket(self) -> bool:
         return self.header("upgrade").lower() == "websocket"
+
+    def without(self, name: str) -> Self:
+        """Returns the request without a header, which is named in lower case."""
+        return replace(self, headers=[it for it in self.headers if it[0].lower() != name])
 
     def side(self) -> Side:
         return Side([(name.lower(), value) for name, value in self.headers], self.body)
@@ -227,9 +232,12 @@ def chunked_response(
 
 
 def json_response(status: int, value: object, headers: Iterable[Header]) -> bytes:
-    body = dumps(value).encode()
-    about = Header("content-type", "application/json"), Header("content-length", str(len(body)))
-    return _head(status, [*about, *headers]) + body
+    kind = Header("content-type", "application/json")
+    return whole_response(status, [kind, *headers], dumps(value).encode())
+
+
+def whole_response(status: int, headers: Iterable[Header], body: bytes) -> bytes:
+    return _head(status, [*headers, Header("content-length", str(len(body)))]) + body
 
 
 def error_response(status: HTTPStatus, message: str) -> bytes:

@@ -14,6 +14,7 @@ from reheard.proxy.bridge.rewrite import Bridge
 from reheard.proxy.http import Request
 from reheard.proxy.playback.matcher import Playback
 from reheard.proxy.recorder import Recorder
+from reheard.proxy.repair import RepairSettings
 from reheard.proxy.routing.router import Route, Router
 from reheard.proxy.routing.url import Origin, Url
 from reheard.traces.ingest.capture import Exchange
@@ -45,6 +46,7 @@ class ProxyState:
     playback: Playback | None = None
     over_budget: Callable[[], str | None] | None = None
     """Why no further call may be made. It may take a while, and is called in the background."""
+    repair: RepairSettings | None = None
     background: Background = field(default_factory=Background)
     open_calls: set[OpenCall] = field(default_factory=set)
     """Connections with a call to record, should the proxy stop first."""
@@ -62,7 +64,8 @@ class ProxyState:
     @property
     def steers_calls(self) -> bool:
         """Whether a model call may be changed, queued or refused, and not just passed on."""
-        return self.bridge.rewrites or self.bridge.settings.serial or self.over_budget is not None
+        is_bridged = self.bridge.rewrites or self.bridge.settings.serial
+        return is_bridged or self.over_budget is not None or self.repair is not None
 
     def record(self, exchange: Exchange) -> None:
         if self.recorder:
@@ -74,7 +77,8 @@ class ProxyState:
             request, tunnel, reads_body=self.model_calls_only or self.steers_calls
         )
         bridge = self.bridge
-        if self.model_calls_only and (route.wire is None or ".." in unquote(route.url.path)):
+        is_served = route.wire is not None or self.answers_itself(route)
+        if self.model_calls_only and (not is_served or ".." in unquote(route.url.path)):
             self._refuse_the_network()
         is_origin_form = request.target.startswith("/")
         if bridge.token and not (is_origin_form and bridge.admits(request, route.url)):
@@ -90,6 +94,9 @@ class ProxyState:
             # On this status a tool falls back at once to plain HTTP.
             raise RefusedError(HTTPStatus.UPGRADE_REQUIRED, "use HTTP, not WebSocket")
         return route
+
+    def answers_itself(self, route: Route) -> bool:
+        return route.wire is None and route.recorded and self.bridge.answers_itself(route.url)
 
     def check_tunnel(self, origin: Origin, *, is_opened: bool) -> None:
         """Raises RefusedError if the tool may not have this tunnel."""
@@ -127,6 +134,8 @@ class ProxyState:
 
     def _takes_websockets(self) -> bool:
         if self.playback and not self.playback.is_live:
+            if self.repair and self.playback.used_websockets:
+                log.warning("replies that were recorded on a WebSocket are served unrepaired")
             return self.playback.used_websockets
         return not self.steers_calls
 

@@ -18,6 +18,7 @@ from reheard.replay.dialects.argument_types import typed_arguments
 from reheard.replay.dialects.base import is_example, line_before
 from reheard.replay.dialects.edit_blocks import SEARCH_REPLACE, with_paths
 from reheard.replay.dialects.fence import COMMONMARK, FENCE
+from reheard.replay.dialects.fence_scanner import Block, read_blocks
 from reheard.replay.dialects.reasoning import REASONING, is_stray_close, without_close
 from reheard.traces.schema.messages import Tool
 
@@ -37,6 +38,8 @@ class Reading:
     """The first thing that had to be repaired."""
     spans: list[tuple[int, int]] = field(default_factory=list)
     """Where each action stands in the text. Actions that share a marker share a span."""
+    sources: list[Dialect] = field(default_factory=list)
+    """The dialect of each action."""
 
 
 class _Match(NamedTuple):
@@ -78,6 +81,7 @@ def read(
         for action in _finished(found, cut_off=cut_off):
             reading.actions.append(_with_types(action, tools))
             reading.spans.append((marker.start(), found.end))
+            reading.sources.append(dialect)
         reading.dialect, reading.flaw = reading.dialect or dialect.name, reading.flaw or found.flaw
     if any(match.dialect is SEARCH_REPLACE for match in matches):
         reading.actions = with_paths(reading.actions)
@@ -85,6 +89,19 @@ def read(
     elif reading.dialect == FENCE.name and all(isinstance(a, ToolUse) for a in reading.actions):
         reading.dialect = "bare-json"  # the fence only wraps it
     return reading
+
+
+def fenced_blocks(text: str, model: str | None = None) -> list[Block]:
+    """Returns a reply's fenced blocks, but for those in its reasoning, in a call or in an edit."""
+    starts: list[int] = []
+    for dialect, marker, _ in _scan(text, _tried(model, ())):
+        if dialect is SEARCH_REPLACE:  # its files may hold any fence, and aider knows where it ends
+            return []
+        if dialect is FENCE:
+            starts.append(marker.start())
+        elif _is_reasoning(dialect) and is_stray_close(marker):
+            starts.clear()
+    return [block for start in starts for block in read_blocks(text, start, repair=True)[0]]
 
 
 def split_reasoning(text: str) -> tuple[str, str]:

@@ -12,6 +12,7 @@ from reheard.cli.views.grade import grade_lines
 from reheard.cli.views.notices import folded, notice
 from reheard.cli.views.outcome import explained
 from reheard.common.text import counted, one_line, printable
+from reheard.lab.record.lost_calls import count_repairable
 from reheard.lab.record.named_runs import named_runs
 from reheard.lab.record.session import Recorded
 from reheard.traces.schema.call import Call, CallStats
@@ -31,6 +32,8 @@ def say_call(call: Call) -> None:
     if call.is_model_call and sys.stderr.isatty():  # a pipe that nobody reads would stop recording
         usage = call.usage and f"{call.usage.prompt:,} in, {call.usage.output:,} out"
         outcome = call.error.message if call.error else usage or "no usage"
+        if call.repairs:
+            outcome += ", repaired"
         notice(one_line(f"{call.status} {call.model}: {outcome}", 70))
 
 
@@ -42,6 +45,7 @@ def say_outcome(recorded: Recorded) -> None:
         notice(f"{counted(summary.lost_calls, 'call')} reached the model but not the trace")
     if summary.calls:
         _say_bill(recorded)
+        _say_repairs(recorded)
     elif not summary.lost_calls:
         _say_why_none(recorded)
     if summary.grade:
@@ -78,6 +82,21 @@ def say_rerun(original: Run, reran: "Reran") -> None:
     if outcome := reran.recorded.run.summary.outcome:
         for line in explained(original, outcome):
             notice(line)
+
+
+def _say_repairs(recorded: Recorded) -> None:
+    if recorded.repairs:
+        calls = list(recorded.run.read(CallStats))
+        repaired = sum(any(it.kind != "nudge" for it in call.repairs) for call in calls)
+        nudged = sum(any(it.kind == "nudge" for it in call.repairs) for call in calls)
+        nudges = f", {counted(nudged, 'nudge')}" if nudged else ""
+        notice(f"{_replies(repaired)} repaired{nudges}")
+    elif lost := count_repairable(recorded.run):
+        notice(f"{_replies(lost)} held a call that the tool could not run; --repair fixes that")
+
+
+def _replies(count: int) -> str:
+    return "1 reply" if count == 1 else f"{count:,} replies"
 
 
 def _say_bill(recorded: Recorded) -> None:

@@ -52,6 +52,8 @@ def _record(cell: Cell, out: Path, budget: Budget | None) -> None:
         bridge=options.bridge(cell.model),
         budget=budget,
         max_repeats=options.max_repeats,
+        repair=options.repair,
+        nudge=options.nudge,
         tool=cell.tool.name,
         labels=options.label,
         listed=False,  # a grid's cells are found through its folder

@@ -35,6 +35,8 @@ class RecordOptions(Struct, frozen=True, kw_only=True):
     max_memory: int | None = None
     max_processes: int | None = None
     max_disk: int | None = None
+    repair: bool = False
+    nudge: bool = False
     wire: str | None = None
     effort: str | None = None
     key_env: str | None = None

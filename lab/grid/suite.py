@@ -132,6 +132,7 @@ def _fingerprint(task: str, tool: SuiteTool) -> str:
         if value is not None:
             words.append(f"--{key}={value}")
     words += (f"--set={k}={dumps(it)}" for k, it in options.set.items() if not is_secret_name(k))
+    words += (f"--{key}" for key in ("repair", "nudge") if getattr(options, key))
     if tool.sandbox.image:
         words.append(f"--image={tool.sandbox.image}")
     asked = [task, *words, *Redactor().scrub_command(tool.command)]

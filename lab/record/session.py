@@ -18,6 +18,7 @@ from reheard.proxy.bridge.keys import Keys
 from reheard.proxy.bridge.rewrite import Bridge, BridgeSettings
 from reheard.proxy.playback.matcher import Playback
 from reheard.proxy.recorder import Recorder
+from reheard.proxy.repair import RepairSettings
 from reheard.proxy.routing.router import Router
 from reheard.proxy.server import Proxy
 from reheard.proxy.state import ProxyState
@@ -50,6 +51,9 @@ class Settings:
     budget: Budget | None = None
     max_repeats: int | None = None
     """How often the run may repeat a step, or a cycle of steps, with the same result."""
+    repair: bool = False
+    nudge: bool = False
+    """Whether an empty reply or a stall may cost one more call. It implies `repair`."""
     tool: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
     listed: bool = True
@@ -64,6 +68,8 @@ class Recorded:
     """Hosts that the tool asked for without being recorded, the busiest first."""
     distrusting: list[str]
     """Model hosts for which the tool refused our certificate."""
+    repairs: bool = False
+    """Whether replies were to be repaired."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -112,6 +118,11 @@ class Recording:
             self._limits.append(RepeatLimit(settings.max_repeats))
         if self._limits:
             self._shared.over_budget = self._over_a_limit
+        if settings.repair or settings.nudge:
+            from reheard.replay import repair
+
+            repair.prepare()
+            self._shared.repair = RepairSettings(repair.ReplyRepairer, settings.nudge)
         self.proxy = Proxy(self._shared, environment, settings.port, settings.listen)
         self._writers: dict[str | None, RunWriter] = {}
         self._kept: tuple[RunSetup, str | None] | None = None
@@ -208,7 +219,8 @@ class Recording:
         passed_by = [host for host, _ in self._shared.passed_by.most_common()]
         distrusting = sorted(self._shared.distrusting)
         run = self._writers[None].run
-        return Recorded(run, run.summary.exit_code or 0, passed_by, distrusting)
+        repairs = self._shared.repair is not None
+        return Recorded(run, run.summary.exit_code or 0, passed_by, distrusting, repairs)
 
     def _finish(self) -> None:
         known = self.redactor.knowledge

@@ -2,31 +2,27 @@
 
 import hashlib
 import hmac
-import logging
 import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from urllib.parse import parse_qsl, unquote, urlencode
-
-from msgspec import structs
+from urllib.parse import parse_qsl, urlencode
 
 from reheard.common.errors import InputError
-from reheard.common.jsonutil import Object, dumps
+from reheard.common.jsonutil import Object, as_object, dumps
+from reheard.proxy.bridge.adapt import Adaptation, estimated_count
 from reheard.proxy.bridge.keys import KEY_HEADERS
 from reheard.proxy.bridge.serial import Ticket
 from reheard.proxy.bridge.stream import Translation
 from reheard.proxy.http import Request
 from reheard.proxy.routing.router import at_upstream
 from reheard.proxy.routing.url import Url
-from reheard.traces.schema.messages import Prompt
 from reheard.traces.store.find import private_folder
-from reheard.traces.translate import TOOL_WIRES, overrides, translate_request
+from reheard.traces.translate import UPSTREAM_WIRES, overrides
 from reheard.traces.translate.base import UntranslatableError
-from reheard.traces.wires import WIRES, Wire
+from reheard.traces.translate.quirks import Quirks
+from reheard.traces.wires import WIRES, Wire, wire_for
 from reheard.traces.wires.base import set_field
 from reheard.traces.wires.recognize import counts_tokens
-
-log = logging.getLogger(__name__)
 
 _KEY_COMMAND_SECONDS = 120
 
@@ -72,6 +68,7 @@ class Bridge:
         self.renew_key()
         name = hashlib.sha256(str(upstream and upstream.origin).encode()).hexdigest()[:16]
         self._queue = private_folder(f"queues/{name}") if settings.serial else None
+        self._quirks: dict[str | None, Quirks] = {}
 
     @property
     def rewrites(self) -> bool:
@@ -112,28 +109,46 @@ class Bridge:
             _key_of(request, url).encode(), self.token.encode()
         )
 
-    def prepare(self, request: Request, url: Url, wire: Wire | None) -> UpstreamRequest:
+    def adaptation_for(self, wire: Wire | None) -> Adaptation | None:
+        """Returns None unless `--wire` applies to a call on this wire."""
+        if wire is None or self.settings.wire is None:
+            return None
+        return Adaptation(wire, WIRES[self.settings.wire], self.settings.model, self._quirks)
+
+    def answers_itself(self, url: Url) -> bool:
+        return self.settings.wire is not None and counts_tokens(url.path)
+
+    def own_answer(self, request: Request, url: Url) -> Object:
+        """Returns the count of tokens that a request asks for."""
+        wire = wire_for(url.path.rpartition("/")[0])
+        wire = wire or WIRES["gemini" if url.path.endswith(":countTokens") else "anthropic"]
+        return estimated_count(wire, as_object(request.content()[1]))
+
+    def prepare(
+        self, request: Request, url: Url, wire: Wire | None, adaptation: Adaptation | None
+    ) -> UpstreamRequest:
         """Returns the request with the pins, the translation and the key that the settings ask for.
 
         Raises UntranslatableError.
         """
         outgoing = UpstreamRequest(request, url)
         if wire and self.rewrites:
-            outgoing = self._rewritten(request, url, wire)
-        elif self.settings.wire and counts_tokens(url.path):
-            raise UntranslatableError("a request to count tokens")
+            outgoing = self._rewritten(request, url, wire, adaptation)
         return self._with_credentials(outgoing, wire) if self.is_upstream(url) else outgoing
 
     def _with_credentials(self, outgoing: UpstreamRequest, wire: Wire | None) -> UpstreamRequest:
         request, url = outgoing.request, outgoing.url
         added = dict(self.settings.headers)
-        key = self.key or (_key_of(request, url) if outgoing.translation else "")
+        is_other_wire = outgoing.translation and wire and wire.name != self.settings.wire
+        key = self.key or (_key_of(request, url) if is_other_wire else "")
         dropped = {name.lower() for name in added}
         if key or self.token:
             used = next((name for name in KEY_HEADERS if request.header(name)), None)
             name = used or (wire.key_header if wire else "authorization")
-            if outgoing.translation or name == "authorization":
-                name, key = "authorization", key and f"Bearer {key}"
+            if is_other_wire:
+                name = WIRES[str(self.settings.wire)].key_header
+            if name == "authorization":
+                key = key and f"Bearer {key}"
             if key and name not in dropped:
                 added = {name: key} | added
             dropped.update(KEY_HEADERS)
@@ -143,52 +158,38 @@ class Bridge:
         request = replace(request, headers=[*headers, *added.items()])
         return replace(outgoing, request=request, url=url)
 
-    def _rewritten(self, request: Request, url: Url, wire: Wire) -> UpstreamRequest:
+    def _rewritten(
+        self, request: Request, url: Url, wire: Wire, adaptation: Adaptation | None
+    ) -> UpstreamRequest:
         settings, translation = self.settings, None
         _, body = request.content()
         if not isinstance(body, dict):
             raise UntranslatableError("a body that is not a JSON object")
         headers = [header for header in request.headers if header[0].lower() != "content-encoding"]
         upstream_wire = WIRES[settings.wire] if settings.wire else wire
+        if adaptation and adaptation.translates:
+            body, translation = adaptation.translate(body, url, settings.effort)
         if upstream_wire is not wire:
             assert self._upstream and upstream_wire.usual_path
-            body, translation = self._translated(request, body, url, wire, upstream_wire)
             headers = [
                 header for header in headers if header[0].lower() in (*KEY_HEADERS, "user-agent")
             ]
             headers += [("x-api-key", key) for name, key in parse_qsl(url.query) if name == "key"]
             headers += [("Content-Type", "application/json"), ("Content-Length", "0")]
+            headers += UPSTREAM_WIRES[upstream_wire.name].headers.items()
             url = at_upstream(self._upstream, upstream_wire.usual_path, "")
+        elif translation:
+            url = replace(url, path=url.path.removesuffix("/compact"))
         if settings.model:
             path = overrides.pin_model(upstream_wire, body, url.path, settings.model)
             url = replace(url, path=path)
-        if settings.effort:
+        if settings.effort and not translation:
             overrides.pin_effort(upstream_wire, body, settings.effort)
         for name, value in settings.fields.items():
             set_field(body, name, value)
         return UpstreamRequest(
             replace(request, headers=headers, body=[dumps(body).encode()]), url, True, translation
         )
-
-    def _translated(
-        self, request: Request, body: Object, url: Url, wire: Wire, upstream: Wire
-    ) -> tuple[Object, Translation]:
-        if wire.name not in TOOL_WIRES:
-            raise UntranslatableError(f"the {wire.name} wire")
-        read_options, make_writer = TOOL_WIRES[wire.name]
-        options, prompt = read_options(body), wire.read_request(body, unquote(url.path))
-        if request.header("originator").startswith("codex"):
-            prompt = _without_built_in_tools(prompt)
-        as_array = wire.sse_query is not None and wire.sse_query not in url.query
-        translation = Translation(upstream, make_writer(prompt), as_array=as_array)
-        return translate_request(prompt, options, upstream.name), translation
-
-
-def _without_built_in_tools(prompt: Prompt) -> Prompt:
-    """Drops the tools of OpenAI's that Codex offers unasked, or all its calls would be refused."""
-    if names := [tool.name for tool in prompt.tools if tool.kind == "built-in"]:
-        log.warning("the upstream has no %s, so Codex goes without", ", ".join(names))
-    return structs.replace(prompt, tools=tuple(t for t in prompt.tools if t.kind != "built-in"))
 
 
 def _key_of(request: Request, url: Url) -> str:

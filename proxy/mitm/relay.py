@@ -10,8 +10,9 @@ One relay serves one connection from the tool, a request at a time:
          --CONNECT to a recorded host--> HANDED_OVER
          --CONNECT to another--> CONNECTING --> PIPING
 
-FORWARDING goes back to WAITING when a 401 calls for a new key. FORWARDING and PLAYING go to PIPING
-when the reply switches protocols, or is not HTTP. Any state may go to CLOSED.
+FORWARDING goes back to WAITING to send a request again: with a new key, in a form that the upstream
+takes, or with a nudge. FORWARDING and PLAYING go to PIPING when the reply switches protocols, or is
+not HTTP. Any state may go to CLOSED.
 """
 
 import logging
@@ -36,6 +37,7 @@ from reheard.proxy.mitm.upstream import (
     UpstreamLayer,
 )
 from reheard.proxy.playback.matcher import NoReplyError, Playback
+from reheard.proxy.repair import RepairFilter
 from reheard.proxy.routing.router import NoRouteError
 from reheard.proxy.routing.url import Origin, Url
 from reheard.proxy.state import ProxyState, RefusedError
@@ -185,11 +187,17 @@ class Relay(layer.Layer):
         is_socket = route.wire is not None and request.wants_websocket
         self._socket = websocket.SocketTap(tap.exchange) if is_socket else None
 
+        if route.wire is None and shared.answers_itself(route):
+            answer = shared.bridge.own_answer(request, url)
+            return (yield from self._emit(http.json_response(HTTPStatus.OK, answer, [])))
         if shared.playback and not shared.playback.is_live:
             self._state = State.PLAYING
             if is_socket:
                 return (yield from self._emit(websocket.acceptance(request)))
             if self._load_recorded(shared.playback, tap.exchange):
+                if shared.repair and route.wire:
+                    repair = RepairFilter.for_request(shared.repair, route.wire, request, url)
+                    self._repair_recorded(repair, tap.exchange)
                 return (yield from self._play())
         self._call = UpstreamCall(shared, request, url, route.wire, tap.exchange)
         yield from self._forward()
@@ -207,6 +215,13 @@ class Relay(layer.Layer):
             return False
         self._due = http.chunked_response(recorded.status, recorded.headers, recorded.pieces)
         return True
+
+    def _repair_recorded(self, repair: RepairFilter | None, exchange: Exchange) -> None:
+        if repair:
+            pieces = ((due, repair.feed(piece)) for due, piece in self._due)
+            self._due = deque((due, piece) for due, piece in pieces if piece)
+            repair.note_in(exchange)
+            repair.tap.close()
 
     def _play(self) -> Commands:
         while self._tap and self._due:
@@ -329,12 +344,20 @@ class Relay(layer.Layer):
             yield from self._drop_upstream()
         elif self._is_half_open(upstream):
             yield commands.CloseTcpConnection(self._client, half_close=True)
-        elif self._call and (ending := self._call.at_close()):
-            yield from self._drop_upstream()
-            yield from self._emit(ending)
         else:
+            yield from self._reply_cut_by_close(upstream)
+
+    def _reply_cut_by_close(self, upstream: UpstreamLayer) -> Commands:
+        was_reset = upstream.context.server.error is not None
+        ending = self._call.at_close() if self._call else b""
+        if ending != b"":
+            yield from self._drop_upstream()
+        if ending is None:
+            return (yield from self._forward())
+        if ending:
+            yield from self._emit(ending)
+        if self._state in (State.FORWARDING, State.PIPING):
             # Nothing is sent again: the server may have acted on it. The tool sees the same close.
-            was_reset = upstream.context.server.error is not None
             whole = self._tap is not None and self._tap.ends_at_close and not was_reset
             fault = CallError("broken", "the server closed the connection before the reply ended")
             yield from self._hang_up(None if whole else fault, reset=was_reset)

@@ -35,6 +35,8 @@ class Block:
     start: int
     end: int
     flaw: str | None = None
+    code_end: int = 0
+    """Where the closing fence begins, or else where it belongs."""
 
 
 class _Kind(Enum):
@@ -137,10 +139,11 @@ def _chain(
         else:
             code, end = text[opener.end() : close.fence], close.end
             flaw = _FLAWS.get(close.kind)
+        code_end = opener.end() + len(code)
         if indent:
             code = re.sub(rf"(?m)^(?: {{1,{indent}}}|\t{{,{indent // 4}}})", "", code)
         language = next(iter(info.split()), "")
-        blocks.append(Block(language, trimmed(code), opener.start(), end, flaw))
+        blocks.append(Block(language, trimmed(code), opener.start(), end, flaw, code_end))
         if close is None or close.kind is not _Kind.CLOSE_AND_OPENER:
             return blocks, end
         glued = _OPENER.match(text, text.index(fence[0], close.fence + len(fence)))

@@ -262,16 +262,6 @@ def test_a_conversation_with_images_and_results_reaches_the_upstream(provider):
 @pytest.mark.parametrize(
     ("path", "fields", "named"),
     [
-        (
-            "/v1/messages",
-            {"tools": [{"type": "web_search_20250305", "name": "web_search"}]},
-            "web_search",
-        ),
-        (
-            "/v1/messages",
-            {"messages": [{"role": "user", "content": [{"type": "document"}]}]},
-            "document",
-        ),
         ("/v1/responses", {"previous_response_id": "r"}, "previous_response_id"),
         (
             "/v1beta/models/m:generateContent",

@@ -15,7 +15,15 @@ from reheard.traces.ingest.redact_response import read_redacted
 from reheard.traces.providers import FREE_MODEL_PATTERN, provider_at
 from reheard.traces.redaction.redactor import Redactor
 from reheard.traces.redaction.streams import STRING_FIELD
-from reheard.traces.schema.call import FORMAT_VERSION, Call, CallError, Header, Payload, Source
+from reheard.traces.schema.call import (
+    FORMAT_VERSION,
+    Call,
+    CallError,
+    Header,
+    Payload,
+    Repair,
+    Source,
+)
 from reheard.traces.schema.messages import Prompt
 from reheard.traces.wires import Reading
 from reheard.traces.wires.reader import error_message
@@ -67,9 +75,13 @@ class Exchange:
     run_name: str | None = None
     """From the base URL of a standing proxy."""
     upstream: "Exchange | None" = None
-    """What the bridge made of it."""
+    """What passed between the proxy and the upstream, where that differs."""
     secrets: list[str] = field(default_factory=list)
     flat_rate: bool = False
+    repairs: tuple[Repair, ...] = ()
+    adaptations: tuple[str, ...] = ()
+    withheld: str | None = None
+    """Why the tool never got this response, though it came whole."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,8 +109,14 @@ def capture(exchange: Exchange, redactor: Redactor, *, raw: bool = False) -> Ent
         entry.call,
         model=served.requested_model if is_free else served.model,
         usage=served.usage,
-        error=served.error if served.status else entry.call.error,
+        error=served.error if served.status and not exchange.withheld else entry.call.error,
+        adaptations=tuple(map(redactor.scrub_text, exchange.adaptations)),
     )
+    if exchange.repairs:
+        repairs = tuple(Repair(it.kind, redactor.scrub_text(it.detail)) for it in exchange.repairs)
+        call = msgspec.structs.replace(
+            call, repairs=repairs, reply=served.reply, repaired=call.reply
+        )
     return replace(entry, call=call, upstream=upstream)
 
 
@@ -180,6 +198,8 @@ def _string_fields(body: bytes) -> list[dict[str, str]]:
 def _error(
     exchange: Exchange, reading: Reading, body: bytes, *, expects_reply: bool
 ) -> CallError | None:
+    if exchange.withheld:
+        return CallError("cancelled", exchange.withheld)
     status = exchange.status or 0
     if status >= 400 or (expects_reply and status >= 300):
         document = as_object(loads_or_none(body))

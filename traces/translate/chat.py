@@ -1,124 +1,100 @@
-"""OpenAI chat, as a tool's wire and as an upstream's."""
+"""OpenAI chat, as a tool's wire."""
 
 import time
 from collections.abc import Iterator
-from typing import Any
 
-from reheard.common.jsonutil import Object, as_object
-from reheard.traces.schema.call import Usage
-from reheard.traces.schema.messages import Message, Part, Prompt
+from reheard.common.jsonutil import Object, as_count, as_object, as_objects, as_text
+from reheard.traces.schema.call import ToolCall, Usage
+from reheard.traces.schema.messages import Prompt, Tool
+from reheard.traces.translate import attachments, signatures
 from reheard.traces.translate.base import (
     Answer,
+    Notes,
     Options,
     Words,
     Writer,
-    as_function,
-    function_arguments,
+    arguments_object,
+    free_text,
+    note_unknown,
     present,
-    refuse_unknown,
+    with_grammar,
 )
+from reheard.traces.translate.quirks import Quirks
+from reheard.traces.translate.upstream import UPSTREAM_WIRES
 
-_CARRIED = """model messages tools stream max_tokens max_completion_tokens temperature top_p stop
-    reasoning_effort tool_choice parallel_tool_calls response_format"""
+_CARRIED = """model messages tools functions stream max_tokens max_completion_tokens temperature
+    top_p stop seed frequency_penalty presence_penalty reasoning_effort tool_choice
+    parallel_tool_calls response_format n"""
 _NO_EFFECT_ON_THE_REPLY = "stream_options user metadata store prompt_cache_key safety_identifier"
 _STOP_REASONS = ("tool_calls", "length", "content_filter")
 
 
-def read_options(body: Object) -> Options:
-    known = f"{_CARRIED} {_NO_EFFECT_ON_THE_REPLY}".split()
-    if body.get("n") == 1:
-        known.append("n")
-    refuse_unknown(body, known)
+def simplify(body: Object, path: str, notes: Notes) -> Options:
+    note_unknown(body, f"{_CARRIED} {_NO_EFFECT_ON_THE_REPLY}".split(), notes)
+    for message in as_objects(body.get("messages")):
+        for part in as_objects(message.get("content")):
+            if part.get("type") == "file":
+                part.update(type="image_url", image_url=file_url(as_object(part.get("file"))))
+    tools = as_objects(body.get("tools"))
+    for tool in tools:
+        with_grammar(as_object(tool.get("custom")))
     choice, shape = body.get("tool_choice"), as_object(body.get("response_format"))
+    allowed = as_object(as_object(choice).get("allowed_tools"))
     schema = as_object(as_object(shape.get("json_schema")).get("schema"))
     return Options(
         max_tokens=body.get("max_completion_tokens") or body.get("max_tokens"),
         temperature=body.get("temperature"),
         top_p=body.get("top_p"),
         stop=body.get("stop"),
+        seed=body.get("seed"),
+        frequency_penalty=body.get("frequency_penalty") or None,
+        presence_penalty=body.get("presence_penalty") or None,
         effort=body.get("reasoning_effort"),
-        tool_choice=choice if isinstance(choice, str) else None,
-        forced_tool=as_object(as_object(choice).get("function")).get("name"),
+        tool_choice=choice if isinstance(choice, str) else allowed.get("mode"),
+        forced_tool=_spec(as_object(choice)).get("name"),
+        allowed_tools=_names(as_objects(allowed.get("tools"))) if allowed else None,
+        strict_tools=_names([tool for tool in tools if _spec(tool).get("strict")]),
         parallel_calls=body.get("parallel_tool_calls"),
         json_schema=schema if shape.get("type", "text") != "text" else None,
+        essential="the field n" if as_count(body.get("n")) > 1 else None,
     )
+
+
+def file_url(file: Object) -> str:
+    """Returns an OpenAI file part as a data URL, or nothing if it only names an upload."""
+    data = as_text(file.get("file_data"))
+    if not data or data.startswith("data:"):
+        return data
+    return attachments.data_url(attachments.PDF, data)
+
+
+def _spec(tool: Object) -> Object:
+    return as_object(tool.get("function") or tool.get("custom"))
+
+
+def _names(tools: list[Object]) -> list[str]:
+    return [as_text(_spec(tool).get("name")) for tool in tools]
 
 
 def write_request(prompt: Prompt, options: Options) -> Object:
-    messages: list[Object] = []
-    if prompt.system:
-        messages.append({"role": "system", "content": prompt.system})
-    images: list[Part] = []
-    for message in prompt.messages:
-        results = [part for part in message.parts if part.type == "tool_result"]
-        rest = [part for part in message.parts if part.type != "tool_result"]
-        messages += ({"role": "tool", "tool_call_id": r.id, "content": r.text} for r in results)
-        if message.role == "tool":  # a result holds only text, so its images follow the last one
-            images += rest
-            continue
-        if images:
-            messages.append(_message(Message("user", tuple(images)), prompt))
-        if rest:
-            messages.append(_message(Message(message.role, tuple(rest)), prompt))
-        images = []
-    if images:
-        messages.append(_message(Message("user", tuple(images)), prompt))
-    tools = [{"type": "function", "function": as_function(tool)} for tool in prompt.tools]
-    forced = options.forced_tool and {"type": "function", "function": {"name": options.forced_tool}}
-    shape: Object = {"type": "json_object"}
-    if options.json_schema:
-        shape = {
-            "type": "json_schema",
-            "json_schema": {"name": "reply", "schema": options.json_schema},
-        }
-    return present(
-        model=prompt.model,
-        messages=messages,
-        tools=tools or None,
-        tool_choice=(forced or options.tool_choice) if tools else None,
-        parallel_tool_calls=options.parallel_calls if tools else None,
-        max_tokens=options.max_tokens,
-        temperature=options.temperature,
-        top_p=options.top_p,
-        stop=options.stop or None,
-        reasoning_effort=options.effort,
-        response_format=None if options.json_schema is None else shape,
-        stream=prompt.stream or None,
-        stream_options={"include_usage": True} if prompt.stream else None,
-    )
-
-
-def _message(message: Message, prompt: Prompt) -> Object:
-    shown = [part for part in message.parts if part.type in ("text", "image")]
-    content: Any = "\n".join(part.text for part in shown)
-    if any(part.type == "image" for part in shown):
-        content = [
-            {"type": "image_url", "image_url": {"url": part.opaque}}
-            if part.type == "image"
-            else {"type": "text", "text": part.text}
-            for part in shown
-        ]
-    calls = [
-        _call(part.id, part.name, function_arguments(part.name, part.text, prompt))
-        for part in message.parts
-        if part.type == "tool_call"
-    ]
-    reasoning = "".join(part.text for part in message.parts if part.type == "reasoning")
-    extras = present(tool_calls=calls or None, reasoning_content=reasoning or None)
-    return {"role": message.role, "content": content or (None if calls else ""), **extras}
-
-
-def _call(id: str | None, name: str | None, arguments: str) -> Object:
-    return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
+    """Writes the request of a client of our own."""
+    return UPSTREAM_WIRES["chat"].request_for(prompt, options, Quirks(), set())
 
 
 class ChatWriter(Writer):
+    def __init__(self, prompt: Prompt) -> None:
+        super().__init__(prompt)
+        self._signature = ""
+        """Waits for the next call, since an id is all that every client sends back."""
+        self._is_custom = False
+
     def whole(self, answer: Answer) -> Object:
-        reply = answer.reply
+        reply, self._signature = answer.reply, answer.signature
+        calls = [self._call(call, n, call.arguments) for n, call in enumerate(reply.tool_calls)]
         message = {"role": "assistant", "content": reply.text} | present(
             reasoning_content=reply.reasoning or None,
             refusal=reply.refusal or None,
-            tool_calls=self._calls(answer) or None,
+            tool_calls=calls or None,
         )
         choice = {"index": 0, "message": message, "finish_reason": _finish_reason(answer)}
         return self._envelope("chat.completion", answer.model, [choice], answer.usage)
@@ -126,13 +102,32 @@ class ChatWriter(Writer):
     def words(self, kind: Words, piece: str) -> Iterator[Object]:
         yield self._chunk({"content" if kind == "text" else "reasoning_content": piece})
 
-    def ending(self, answer: Answer) -> Iterator[Object | str]:
-        calls = [call | {"index": index} for index, call in enumerate(self._calls(answer))]
-        delta = present(tool_calls=calls or None, refusal=answer.reply.refusal or None)
-        yield self._chunk({"content": ""} | delta)
+    def signature(self, signature: str) -> Iterator[Object]:
+        self._signature = signatures.joined(self._signature, signature)
+        yield from ()
+
+    def call_begins(self, call: ToolCall) -> Iterator[Object]:
+        self._is_custom = self.tool_of(call).kind == "custom"
+        if not self._is_custom:
+            yield self._call_chunk(self._call(call, self.calls_said, ""))
+
+    def call_goes_on(self, piece: str) -> Iterator[Object]:
+        if not self._is_custom:
+            yield self._call_chunk({"function": {"arguments": piece}})
+
+    def call_ends(self, call: ToolCall) -> Iterator[Object]:
+        if self._is_custom:
+            yield self._call_chunk(self._call(call, self.calls_said, call.arguments))
+        self.calls_said += 1
+
+    def last_events(self, answer: Answer) -> Iterator[Object | str]:
+        yield self._chunk(present(content="", refusal=answer.reply.refusal or None))
         choice = {"index": 0, "delta": {}, "finish_reason": _finish_reason(answer)}
         yield self._envelope("chat.completion.chunk", answer.model, [choice], answer.usage)
         yield "[DONE]"
+
+    def _call_chunk(self, piece: Object) -> Object:
+        return self._chunk({"tool_calls": [{"index": self.calls_said} | piece]})
 
     def _chunk(self, delta: Object) -> Object:
         role = {} if self.has_begun else {"role": "assistant"}
@@ -140,9 +135,11 @@ class ChatWriter(Writer):
         choice = {"index": 0, "delta": role | delta, "finish_reason": None}
         return self._envelope("chat.completion.chunk", self.prompt.model, [choice], None)
 
-    def _calls(self, answer: Answer) -> list[Object]:
-        calls = enumerate(answer.reply.tool_calls)
-        return [_call(self.call_id(call.id, n), call.name, call.arguments) for n, call in calls]
+    def _call(self, call: ToolCall, index: int, arguments: str) -> Object:
+        id = self.call_id(call.id, index)
+        if self._signature:
+            id, self._signature = signatures.in_id(id, self._signature), ""
+        return call_object(self.tool_of(call), id, arguments)
 
     def _envelope(
         self, kind: str, model: str | None, choices: list[Object], usage: Usage | None
@@ -150,6 +147,13 @@ class ChatWriter(Writer):
         head = {"id": f"chatcmpl-{self.id}", "object": kind, "created": int(time.time())}
         counts = usage and openai_counts(usage, "prompt_tokens", "completion_tokens")
         return head | present(model=model or "", choices=choices, usage=counts)
+
+
+def call_object(tool: Tool, id: str, arguments: str) -> Object:
+    if tool.kind == "custom":
+        custom = {"name": tool.name, "input": free_text(arguments_object(arguments))}
+        return {"id": id, "type": "custom", "custom": custom}
+    return {"id": id, "type": "function", "function": {"name": tool.name, "arguments": arguments}}
 
 
 def _finish_reason(answer: Answer) -> str | None:

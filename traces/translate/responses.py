@@ -1,111 +1,59 @@
-"""OpenAI Responses, as a tool's wire and as an upstream's."""
+"""OpenAI Responses, as a tool's wire."""
 
+import secrets
 import time
 from collections.abc import Iterator
 from itertools import count
 
-from reheard.common.jsonutil import Object, as_json_text, as_object
+from reheard.common.jsonutil import Object
 from reheard.traces.schema.call import ToolCall
-from reheard.traces.schema.messages import Message, Part, Prompt
+from reheard.traces.schema.messages import Prompt, Tool
 from reheard.traces.translate.base import (
-    OUR_SIGNATURE,
     Answer,
-    Options,
-    UntranslatableError,
     Words,
     Writer,
     arguments_object,
-    as_function,
-    function_arguments,
+    free_text,
     present,
-    refuse_unknown,
 )
 from reheard.traces.translate.chat import openai_counts
+from reheard.traces.translate.responses_request import OUR_SUMMARY, simplify
 
-_CARRIED = """model input instructions tools stream max_output_tokens temperature top_p reasoning
-    tool_choice parallel_tool_calls text"""
-_NO_EFFECT_ON_THE_REPLY = """store include user metadata client_metadata prompt_cache_key
-    prompt_cache_retention safety_identifier stream_options service_tier truncation"""
+__all__ = ["CompactionWriter", "ResponsesWriter", "call_events", "call_item", "simplify"]
 
 
-def read_options(body: Object) -> Options:
-    refuse_unknown(body, f"{_CARRIED} {_NO_EFFECT_ON_THE_REPLY}".split())
-    choice, shape = body.get("tool_choice"), as_object(as_object(body.get("text")).get("format"))
-    if isinstance(choice, dict) and "name" not in choice:
-        raise UntranslatableError(f"the tool_choice {choice.get('type')}")
-    return Options(
-        max_tokens=body.get("max_output_tokens"),
-        temperature=body.get("temperature"),
-        top_p=body.get("top_p"),
-        effort=as_object(body.get("reasoning")).get("effort"),
-        tool_choice=choice if isinstance(choice, str) else None,
-        forced_tool=as_object(choice).get("name"),
-        parallel_calls=body.get("parallel_tool_calls"),
-        json_schema=as_object(shape.get("schema")) if shape.get("type", "text") != "text" else None,
-    )
+def call_item(tool: Tool, call_id: str, arguments: str) -> Object:
+    item: Object = {"call_id": call_id, "status": "completed"}
+    if tool.kind == "built-in":  # the one that a client runs
+        search = {"type": "tool_search_call", "execution": "client"}
+        return item | search | {"arguments": arguments_object(arguments)}
+    item |= present(name=tool.name, namespace=tool.namespace)
+    if tool.kind == "custom":
+        custom = {"type": "custom_tool_call", "id": f"ctc_{secrets.token_hex(12)}"}
+        return item | custom | {"input": free_text(arguments_object(arguments))}
+    return item | {
+        "type": "function_call",
+        "id": f"fc_{secrets.token_hex(12)}",
+        "arguments": arguments,
+    }
 
 
-def write_request(prompt: Prompt, options: Options) -> Object:
-    if options.stop:
-        raise UntranslatableError("stop sequences")
-    tools = [{"type": "function", "strict": False, **as_function(tool)} for tool in prompt.tools]
-    forced = options.forced_tool and {"type": "function", "name": options.forced_tool}
-    shape: Object = {"type": "json_object"}
-    if options.json_schema:
-        shape = {
-            "type": "json_schema",
-            "name": "reply",
-            "strict": False,
-            "schema": options.json_schema,
-        }
-    return present(
-        model=prompt.model,
-        instructions=prompt.system,
-        input=[item for message in prompt.messages for item in _items(message, prompt)],
-        tools=tools or None,
-        tool_choice=(forced or options.tool_choice) if tools else None,
-        parallel_tool_calls=options.parallel_calls if tools else None,
-        max_output_tokens=options.max_tokens,
-        temperature=options.temperature,
-        top_p=options.top_p,
-        reasoning=options.effort and {"effort": options.effort, "summary": "auto"},
-        text=None if options.json_schema is None else {"format": shape},
-        store=False,
-        stream=True,  # some upstreams serve nothing else
-    )
+def call_events(item: Object, index: int) -> list[Object]:
+    """Returns the events of a whole call, without their sequence numbers."""
 
+    def event(name: str, **fields: object) -> Object:
+        return {"type": f"response.{name}", "output_index": index, **fields}
 
-def _items(message: Message, prompt: Prompt) -> list[Object]:
-    role = {"system": "developer", "tool": "user"}.get(message.role, message.role)
-    items: list[Object] = []
-    for part in message.parts:
-        if part.type in ("text", "image"):
-            if not (items and items[-1]["type"] == "message"):
-                items.append({"type": "message", "role": role, "content": []})
-            items[-1]["content"].append(_content(part, role))
-        elif part.type == "tool_result":
-            items.append({"type": "function_call_output", "call_id": part.id, "output": part.text})
-        elif part.type == "tool_call":
-            arguments = function_arguments(part.name, part.text, prompt)
-            items.append(
-                {
-                    "type": "function_call",
-                    "call_id": part.id,
-                    "name": part.name,
-                    "arguments": arguments,
-                }
-            )
-        elif (part.opaque or "").startswith(OUR_SIGNATURE) and part.opaque != OUR_SIGNATURE:
-            # This wire takes earlier reasoning back only as it encrypted it.
-            sealed = str(part.opaque).removeprefix(OUR_SIGNATURE)
-            items.append({"type": "reasoning", "summary": [], "encrypted_content": sealed})
-    return items
-
-
-def _content(part: Part, role: str) -> Object:
-    if part.type == "image":
-        return {"type": "input_image", "image_url": part.opaque}
-    return {"type": "output_text" if role == "assistant" else "input_text", "text": part.text}
+    if item["type"] != "function_call":
+        return [event("output_item.added", item=item), event("output_item.done", item=item)]
+    arguments = item["arguments"]
+    return [
+        event("output_item.added", item=item | {"arguments": "", "status": "in_progress"}),
+        event("function_call_arguments.delta", item_id=item["id"], delta=arguments),
+        event("function_call_arguments.done", item_id=item["id"], arguments=arguments)
+        | {"name": item["name"]},
+        event("output_item.done", item=item),
+    ]
 
 
 class ResponsesWriter(Writer):
@@ -115,13 +63,18 @@ class ResponsesWriter(Writer):
         self._output: list[Object] = []
         self._open: Words | None = None
         self._pieces: list[str] = []
+        self._function_call: Object | None = None
+        """The one under way. Calls of other kinds are said only as a whole."""
 
     def whole(self, answer: Answer) -> Object:
-        words: dict[Words, str] = {"reasoning": answer.reply.reasoning, "text": answer.reply.text}
-        for kind, text in words.items():
-            if text:
-                self._output.append(self._item(kind, text))
-        self._output += self._closing_items(answer)
+        reply = answer.reply
+        if reply.reasoning or answer.signature:
+            self._output.append(self._item("reasoning", reply.reasoning, answer.signature))
+        if reply.text:
+            self._output.append(self._item("text", reply.text))
+        if reply.refusal:
+            self._output.append(self._refusal(reply.refusal))
+        self._output += (self._call(call, n) for n, call in enumerate(reply.tool_calls))
         return self._response(answer)
 
     def words(self, kind: Words, piece: str) -> Iterator[Object]:
@@ -135,53 +88,77 @@ class ResponsesWriter(Writer):
         self._pieces.append(piece)
         yield self._part_event("text.delta", delta=piece, logprobs=[])
 
-    def ending(self, answer: Answer) -> Iterator[Object]:
+    def signature(self, signature: str) -> Iterator[Object]:
+        if self._open == "reasoning":
+            yield from self._close(signature)
+        else:
+            yield from self._close()
+            yield from self._whole_item(self._item("reasoning", "", signature))
+
+    def call_begins(self, call: ToolCall) -> Iterator[Object]:
         yield from self._begin()
         yield from self._close()
-        for item in self._closing_items(answer):
-            is_function = item["type"] == "function_call"
-            yield self._event(
-                "output_item.added", item=item | {"arguments": ""} if is_function else item
-            )
-            if is_function:
-                about = {"item_id": item["id"], "name": item["name"]}
-                yield self._event("function_call_arguments.delta", delta=item["arguments"], **about)
-                yield self._event(
-                    "function_call_arguments.done", arguments=item["arguments"], **about
-                )
-            yield self._event("output_item.done", item=item)
+        item = self._call(call, self.calls_said)
+        if item["type"] == "function_call":
+            self._function_call = item
+            yield self._numbered(call_events(item, len(self._output))[0])
+
+    def call_goes_on(self, piece: str) -> Iterator[Object]:
+        if item := self._function_call:
+            yield self._event("function_call_arguments.delta", item_id=item["id"], delta=piece)
+
+    def call_ends(self, call: ToolCall) -> Iterator[Object]:
+        if begun := self._function_call:
+            item = begun | {"arguments": self.whole_arguments(call)}
+            yield from map(self._numbered, call_events(item, len(self._output))[-2:])
             self._output.append(item)
+        else:
+            yield from self._whole_item(self._call(call, self.calls_said))
+        self._function_call = None
+        self.calls_said += 1
+
+    def last_events(self, answer: Answer) -> Iterator[Object]:
+        yield from self._begin()
+        yield from self._close()
+        if refusal := answer.reply.refusal:
+            yield from self._whole_item(self._refusal(refusal))
         response = self._response(answer)
         yield self._event(response["status"], response=response)
 
-    def error(self, status: int, message: str) -> Object:
+    def error(self, status: int, message: str, *, is_overflow: bool = False) -> Object:
         if not self.has_begun:
-            return super().error(status, message)
-        failure = {"status": "failed", "error": {"code": "server_error", "message": message}}
+            return super().error(status, message, is_overflow=is_overflow)
+        code = "context_length_exceeded" if is_overflow else "server_error"
+        failure = {"status": "failed", "error": {"code": code, "message": message}}
         return self._event("failed", response=self._response(None) | failure)
+
+    def _whole_item(self, item: Object) -> Iterator[Object]:
+        yield from self._begin()
+        yield self._event("output_item.added", item=item)
+        yield self._event("output_item.done", item=item)
+        self._output.append(item)
 
     def _begin(self) -> Iterator[Object]:
         if not self.has_begun:
             self.has_begun = True
             yield self._event("created", response=self._response(None))
 
-    def _close(self) -> Iterator[Object]:
+    def _close(self, signature: str = "") -> Iterator[Object]:
         if kind := self._open:
             text = "".join(self._pieces)
+            item = self._item(kind, text, signature)
             yield self._part_event("text.done", text=text, logprobs=[])
             yield self._part_event("part.done", part=_part(kind, text))
-            yield self._event("output_item.done", item=self._item(kind, text))
-            self._output.append(self._item(kind, text))
+            yield self._event("output_item.done", item=item)
+            self._output.append(item)
             self._open, self._pieces = None, []
 
     def _event(self, name: str, /, **fields: object) -> Object:
         place = {} if "response" in fields else {"output_index": len(self._output)}
-        return {
-            "type": f"response.{name}",
-            "sequence_number": next(self._sequence),
-            **place,
-            **fields,
-        }
+        return self._numbered({"type": f"response.{name}", **place, **fields})
+
+    def _numbered(self, event: Object) -> Object:
+        return event | {"sequence_number": next(self._sequence)}
 
     def _part_event(self, name: str, /, **fields: object) -> Object:
         id = self._item(self._open or "text", "")["id"]
@@ -190,32 +167,23 @@ class ResponsesWriter(Writer):
         name = f"content_{name}" if name.startswith("part") else f"output_{name}"
         return self._event(name, item_id=id, content_index=0, **fields)
 
-    def _item(self, kind: Words, text: str) -> Object:
+    def _item(self, kind: Words, text: str, signature: str = "") -> Object:
         id = f"{self.id}{len(self._output)}"
         if kind == "reasoning":
-            return {"type": "reasoning", "id": f"rs_{id}", "summary": [_part(kind, text)]}
+            item = {
+                "type": "reasoning",
+                "id": f"rs_{id}",
+                "summary": [_part(kind, text)] if text else [],
+            }
+            return item | present(encrypted_content=signature or None)
         message = {"type": "message", "id": f"msg_{id}", "role": "assistant", "status": "completed"}
         return message | {"content": [_part(kind, text)]}
 
-    def _closing_items(self, answer: Answer) -> list[Object]:
-        items = []
-        if refusal := answer.reply.refusal:
-            content = [{"type": "refusal", "refusal": refusal}]
-            items.append(self._item("text", "") | {"content": content})
-        return items + [self._call(call, n) for n, call in enumerate(answer.reply.tool_calls)]
+    def _refusal(self, refusal: str) -> Object:
+        return self._item("text", "") | {"content": [{"type": "refusal", "refusal": refusal}]}
 
     def _call(self, call: ToolCall, index: int) -> Object:
-        tool = next((tool for tool in self.prompt.tools if tool.name == call.name), None)
-        item = {
-            "id": f"fc_{self.id}{index}",
-            "call_id": self.call_id(call.id, index),
-            "name": call.name,
-        }
-        item |= present(status="completed", namespace=tool and tool.namespace)
-        if tool and tool.kind == "custom":
-            text = as_json_text(arguments_object(call.arguments).get("input", call.arguments))
-            return item | {"type": "custom_tool_call", "input": text}
-        return item | {"type": "function_call", "arguments": call.arguments}
+        return call_item(self.tool_of(call), self.call_id(call.id, index), call.arguments)
 
     def _response(self, answer: Answer | None) -> Object:
         reasons = {"length": "max_output_tokens", "content_filter": "content_filter"}
@@ -234,6 +202,22 @@ class ResponsesWriter(Writer):
             "tools": [],
             "usage": usage and openai_counts(usage, "input_tokens", "output_tokens"),
         }
+
+
+class CompactionWriter(ResponsesWriter):
+    """Says a reply as the one item that OpenAI's own compaction gives. It takes no words."""
+
+    def whole(self, answer: Answer) -> Object:
+        self._output.append(self._summary(answer))
+        return self._response(answer)
+
+    def ending(self, answer: Answer) -> Iterator[Object]:
+        yield from self._whole_item(self._summary(answer))
+        yield self._event("completed", response=self._response(answer) | {"status": "completed"})
+
+    def _summary(self, answer: Answer) -> Object:
+        summary = OUR_SUMMARY + (answer.reply.text or answer.reply.reasoning)
+        return {"type": "compaction", "id": f"cmp_{self.id}", "encrypted_content": summary}
 
 
 def _part(kind: Words, text: str) -> Object:
