@@ -22,6 +22,7 @@ _TAP = "$CLAUDE_TAP/claude-tap --tap-no-launch --tap-no-live --tap-no-open --tap
 _TAP += " --tap-store-stream-events --tap-port $PORT"
 _COMMANDS = {
     "reheard": f"reheard serve --out run --port $PORT --upstream {UPSTREAM}",
+    "reheard repair": f"reheard serve --out run --port $PORT --upstream {UPSTREAM} --repair",
     "reheard tunnel": "reheard serve --out run --port $PORT --host localhost",
     "reheard bridge": f"reheard serve --out run --port $PORT --upstream {UPSTREAM}/v1 --wire chat",
     "claude-tap": f"{_TAP} --tap-target {UPSTREAM}",

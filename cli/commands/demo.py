@@ -27,19 +27,24 @@ def demo(ctx: click.Context, out: Path | None) -> None:
     from contextlib import chdir
 
     from reheard.cli.views.tables import styled
+    from reheard.common.text import counted
     from reheard.lab.demo import stories
     from reheard.lab.demo.runs import Demo
     from reheard.traces.store.run import Run
 
     show = Demo(out and out.absolute())
-    execute = ["--brief", "--execute", *["--sandbox", "none"] * (show.sandbox == "none")]
+    execute = ["--brief", "--execute"]
+    if show.sandbox == "none":
+        execute += ["--sandbox", "none"]
 
     def echo(title: str, story: str) -> None:
         notices.echo(f"\n{styled(title, bold=True)}\n\n{click.wrap_text(story)}")
 
     def recorded(run: Run) -> None:
         summary = run.summary
-        calls = f"{summary.calls} call{'s' * (summary.calls != 1)}"
+        calls = counted(summary.calls, "call")
+        if repaired := sum(bool(call.repairs) for call in run.calls()):
+            calls += f", {repaired} repaired"
         notices.echo(f"> recorded {run.folder.name}: {calls}, {summary.grade}.")
 
     def reheard(name: str, *words: str) -> None:
@@ -73,5 +78,12 @@ def demo(ctx: click.Context, out: Path | None) -> None:
     echo("3. The fair fight", "Three builds of the agent, one model, one task, hidden tests.")
     with show.suite() as suite:
         reheard("grid", suite, "--out", "fair-fight")
+    echo(
+        "4. The repair",
+        "The model that writes tags, and the parser that cannot read them, once more. With "
+        "--repair the proxy rewrites each reply on its way, and calls no model to do it.",
+    )
+    unchanged = "--parser", "commonmark"
+    recorded(show.record("repaired", "hy3-free", stories.DIALECT, *unchanged, repair=True))
     notices.echo(f"\nThe runs are in {show.folder}")
     notices.echo("Record your own: reheard record -- YOUR-TOOL")

@@ -66,7 +66,9 @@ class Demo:
             (self.folder / "suite.toml").write_text("\n".join(lines), encoding="utf-8")
             yield "suite.toml"
 
-    def record(self, name: str, model: str, script: Sequence[str], *options: str) -> Run:
+    def record(
+        self, name: str, model: str, script: Sequence[str], *options: str, repair: bool = False
+    ) -> Run:
         job = Job(
             command=[*_AGENT, "--model", model, *options, "--max-rounds", "8", "{prompt}"],
             variables=_VARIABLES,
@@ -78,6 +80,11 @@ class Demo:
             labels = {"story": name, "scripted": "yes"}
             out = self.folder / name
             settings = Settings(
-                out=out, upstream=upstream, tool="reheard", labels=labels, listed=False
+                out=out,
+                upstream=upstream,
+                tool="reheard",
+                labels=labels,
+                listed=False,
+                repair=repair,
             )
             return record(job, settings).run

@@ -80,9 +80,10 @@ def written(name, **arguments):
 def steps(tool):
     """The main thread's calls, and the function that writes a shell call."""
     png, document = (str(Path(name).absolute()) for name in ("logo.png", "price.pdf"))
-    script = lambda name, argument: written(
-        "exec", input=f"text(await tools.{name}({json.dumps(argument)}))"
-    )  # noqa: E731
+
+    def script(name, argument):
+        return written("exec", input=f"text(await tools.{name}({json.dumps(argument)}))")
+
     shell = {
         "claude": lambda command: written("Bash", command=command),
         "opencode": lambda command: written("bash", command=command, description="Run it"),
@@ -116,7 +117,7 @@ def model(tool):
             return '{"reasoning": "", "next_speaker": "user", "complexity_reasoning": "", "complexity_score": 1}'
         if any(LOOK in text for text in users):
             done = (
-                written("complete_task", result="It halves.")
+                written("complete_task", result={"response": "It halves."})
                 if "complete_task" in names
                 else "It halves."
             )
@@ -150,6 +151,14 @@ if __name__ == "__main__":
     command = agents.COMMANDS[tool].replace(agents.TASK, TASK)
     if tool == "claude":
         command += " Read Agent Edit"
+    if tool == "gemini":  # it compacts only where the user has spoken again
+        Path(".gemini").mkdir()
+        settings = {
+            "model": {"compressionThreshold": 0.0001},
+            "security": {"auth": {"selectedType": "gemini-api-key"}},
+        }
+        Path(".gemini/settings.json").write_text(json.dumps(settings))
+        command = f"""sh -c "{command} && gemini --yolo --resume latest -p 'Go on'" """
     with Provider() as provider:
         provider.answer = answering(model(tool))
         bridge = f"--upstream {provider.url} --wire chat --model {MODEL} --repair"

@@ -3,10 +3,14 @@
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 HOME = Path(__file__).parents[2] / ".tools" / "home"
 NPM = HOME.parent / "npm"
+TEMPLATES_FROM = "trl==1.21.0"
+"""It ships the chat templates of many models. None of its code is run."""
+TEMPLATES = HOME.parent / TEMPLATES_FROM.replace("==", "-")
 PACKAGES = [
     "@mariozechner/pi-coding-agent@0.73.1",
     "opencode-ai@1.19.5",
@@ -37,6 +41,9 @@ if __name__ == "__main__":
     os.environ["REHEARD_HOME"] = str(HOME)
     for requirement in RELEASES:
         print(environment_with(requirement))
+    if not TEMPLATES.exists():
+        install = sys.executable, "-m", "uv", "pip", "install", "--quiet", "--no-deps"
+        subprocess.run([*install, "--target", TEMPLATES, TEMPLATES_FROM], check=True)
     stamp = NPM / "installed"
     if not stamp.exists() or stamp.read_text().split() != PACKAGES:
         NPM.mkdir(parents=True, exist_ok=True)

@@ -32,12 +32,14 @@ def apply(edit: Edit, sent: Sequence[Object], held: list[Object]) -> list[Object
         message.update(tool_calls=calls, content=message.get("content") or None)
         _choice(first)["finish_reason"] = "tool_calls"
         return held
-    ending = [_choice(event) for event in held if _choice(event).get("finish_reason")]
-    for choice in ending:
-        choice["finish_reason"] = None
+    if not any(_choice(event).get("finish_reason") for event in held):
+        end = max((n + 1 for n, event in enumerate(held) if _choice(event)), default=0)
+        held.insert(end, chunk({}, "stop"))
+    ending = [n for n, event in enumerate(held) if _choice(event).get("finish_reason")]
+    for number in ending:
+        _choice(held[number])["finish_reason"] = "tool_calls"
     numbered = [call | {"index": index} for index, call in enumerate(calls)]
-    last = max((n for n, event in enumerate(held) if _choice(event)), default=-1)
-    held[last + 1 : last + 1] = [chunk({"tool_calls": numbered}), chunk({}, "tool_calls")]
+    held.insert(ending[0], chunk({"tool_calls": numbered}))
     return held
 
 
