@@ -116,7 +116,7 @@ class UpstreamCall:
             return False
         refusal = tap.exchange.response.decoded().body[:4000].decode(errors="replace")
         body = as_object(self._request.content()[1])
-        return self._adaptation.has_remedy(refusal, body, self._url)
+        return self._adaptation.has_remedy(tap.exchange.status, refusal, body, self._url)
 
     def _after_nudge(self, repair: RepairFilter, response: bytes) -> bytes | None:
         """Returns the response that the tool gets, or None if the model is to be nudged first."""

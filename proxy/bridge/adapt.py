@@ -1,6 +1,7 @@
 """Translates a request for an upstream, and again with a remedy each time that it is refused."""
 
 import logging
+import re
 from dataclasses import replace
 from http import HTTPStatus
 from urllib.parse import unquote
@@ -18,10 +19,11 @@ from reheard.traces.wires import Wire
 
 log = logging.getLogger(__name__)
 
+_BAD_REQUESTS = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
+_ABOUT_THE_REQUEST = re.compile(r"(?i)role|system|template|jinja|image|tool|support")
 REFUSALS = (
-    HTTPStatus.BAD_REQUEST,
+    *_BAD_REQUESTS,
     HTTPStatus.NOT_FOUND,  # a gateway has no host for images or tools
-    HTTPStatus.UNPROCESSABLE_ENTITY,
     HTTPStatus.INTERNAL_SERVER_ERROR,  # a chat template has raised an error
 )
 _MOST_REMEDIES = 10
@@ -69,10 +71,12 @@ class Adaptation:
         )
         return dict(self._sent), translation
 
-    def has_remedy(self, refusal: str, body: Object, url: Url) -> bool:
+    def has_remedy(self, status: int, refusal: str, body: Object, url: Url) -> bool:
         """Tells whether the tool's request, `body`, is worth sending again in another form."""
         self._remedies += 1
         if not self.translates:
+            if status not in _BAD_REQUESTS and not _ABOUT_THE_REQUEST.search(refusal):
+                return False  # a passing fault, after which the tool should try again as it did
             _, options = read_request(self._wire, body, unquote(url.path))
             self.translates = not options.essential and not is_overflow(refusal)
             return self.translates

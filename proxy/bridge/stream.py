@@ -142,7 +142,7 @@ class Translation:
         if is_overflow:
             status = HTTPStatus.BAD_REQUEST.value  # or the tool would only try again
         error = self._writer.error(status, message, is_overflow=is_overflow)
-        if self._has_head:
+        if self._has_head or self._writer.has_begun:
             return self._stream([error], upstream, last=True)
         return http.json_response(status, error, _passed(upstream))
 

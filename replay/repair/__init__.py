@@ -4,6 +4,7 @@ Inventing a call is worse than missing one, so an example, a plain fence in an a
 tool and a reply that was cut off are left alone.
 """
 
+import re
 from functools import cached_property
 
 from reheard.replay import builtin
@@ -15,6 +16,8 @@ from reheard.traces.schema.messages import Prompt
 from reheard.traces.translate.edit.base import EMPTY_REPLY, STALL, Edit
 
 _ENDED_BY_THE_MODEL = (None, "stop", "tool_calls")
+# Claude Code and Codex offer their tools when they ask for a summary, which may quote a call.
+_ASKS_FOR_SUMMARY = re.compile(r"Respond with TEXT ONLY|CONTEXT CHECKPOINT COMPACTION")
 
 
 def prepare() -> None:
@@ -49,7 +52,7 @@ class ReplyRepairer:
 
     def edit(self, reply: Reply, model: str | None) -> Edit | None:
         """Returns what to change in a reply that has come to its end, if anything."""
-        if reply.stop_reason not in _ENDED_BY_THE_MODEL or reply.refusal:
+        if self._is_left_alone(reply):
             return None
         model = model or self._prompt.model
         if reply.tool_calls:
@@ -69,11 +72,14 @@ class ReplyRepairer:
 
     def idleness(self, reply: Reply, model: str | None) -> str | None:
         """Says how a reply leaves the work hanging, if it does: it is empty, or a stall."""
-        if reply.tool_calls or reply.refusal or reply.stop_reason not in _ENDED_BY_THE_MODEL:
-            return None
-        if self.acts(reply, model):
+        if reply.tool_calls or self._is_left_alone(reply) or self.acts(reply, model):
             return None
         if not builtin.split_reasoning(reply.text)[0].strip():
             return EMPTY_REPLY
         could_act = bool(self._prompt.tools) or self._wants_fences
         return STALL if could_act and is_stall(reply.text) else None
+
+    def _is_left_alone(self, reply: Reply) -> bool:
+        asked = (part for last in self._prompt.messages[-1:] for part in last.parts)
+        is_summary = any(it.type == "text" and _ASKS_FOR_SUMMARY.search(it.text) for it in asked)
+        return is_summary or bool(reply.refusal) or reply.stop_reason not in _ENDED_BY_THE_MODEL

@@ -63,7 +63,8 @@ def test_mini_swe_agent_reads_all_but_one_reply(corpus, provider, tmp_path):
         httpx.Client(base_url=proxy.url) as tool,
     ):
         for log in sorted(corpus.glob("runs/mini-swe-agent/*/*.traj.json*")):
-            messages = json.load(gzip.open(log) if log.suffix == ".gz" else log.open())["messages"]
+            with (gzip.open if log.suffix == ".gz" else open)(log, "rb") as file:
+                messages = json.load(file)["messages"]
             for text in (m["content"] for m in messages if m["role"] == "assistant"):
                 written.append(text)
                 repaired.append(

@@ -126,6 +126,7 @@ class ResponsesWriter(Writer):
         yield self._event(response["status"], response=response)
 
     def error(self, status: int, message: str, *, is_overflow: bool = False) -> Object:
+        self.has_begun |= is_overflow and self.prompt.stream  # Codex knows it only as an event
         if not self.has_begun:
             return super().error(status, message, is_overflow=is_overflow)
         code = "context_length_exceeded" if is_overflow else "server_error"
