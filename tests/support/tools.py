@@ -18,6 +18,7 @@ PACKAGES = [
     "@anthropic-ai/claude-code@2.1.358",
     "@google/gemini-cli@0.72.0",
     "cline@3.0.76",
+    "@qwen-code/qwen-code@0.15.10",
 ]
 RELEASES = [
     "mini-swe-agent==1.17.5",

@@ -26,6 +26,7 @@ from reheard.traces.schema.call import (
 )
 from reheard.traces.schema.messages import Prompt
 from reheard.traces.wires import Reading
+from reheard.traces.wires.other_usage import usage_without_wire
 from reheard.traces.wires.reader import error_message
 from reheard.traces.wires.recognize import model_without_wire, wire_of_exchange
 
@@ -147,10 +148,12 @@ def _capture(exchange: Exchange, redactor: Redactor, *, raw: bool) -> Entry:
     is_request_whole = request.whole and not (document is None and is_too_deep(request.body))
     is_response_whole = response.whole and redacted_body is not None and not reading.is_too_deep
 
+    usage = reading.usage
     if wire:
         requested = prompt.model if prompt else as_text(as_object(document).get("model")) or None
-    else:
-        requested = model_without_wire(path, document)
+    elif requested := model_without_wire(path, document):
+        requested = exchange.request.header("ai-language-model-id") or requested  # Vercel's
+        usage = None if raw else usage_without_wire(response_body)
     error = _error(exchange, reading, response_body, expects_reply=wire is not None)
     call = Call(
         v=FORMAT_VERSION,
@@ -169,7 +172,7 @@ def _capture(exchange: Exchange, redactor: Redactor, *, raw: bool) -> Entry:
         first_token_ms=_arrival_ms(exchange, response, reading.first_token_offset),
         duration_ms=round((exchange.duration - exchange.queued) * 1000, 3),
         error=error and CallError(error.kind, redactor.scrub_text(error.message)[:_ERROR_LENGTH]),
-        usage=reading.usage,
+        usage=usage,
         redacted=(url, request_body, response_body) != (exchange.url, request.body, response.body),
         reply=reading.reply,
         pace=_pace(exchange, response),

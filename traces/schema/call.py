@@ -88,6 +88,9 @@ class Usage(Tokens, frozen=True, kw_only=True):
     output_audio: int = 0
     output_image: int = 0
     web_searches: int = 0
+    file_searches: int = 0
+    unmetered: tuple[str, ...] = ()
+    """The provider's tools that were billed on top, by an amount that the reply does not give."""
     service_tier: str | None = None
     """The tier that was served, which may not be the one asked for."""
     speed: str | None = None
@@ -168,6 +171,8 @@ class CallStats(Struct, frozen=True, kw_only=True, gc=False):
     """A subscription paid for it, so its dollars are a list-price equivalent."""
     redacted: bool = False
     repairs: tuple[Repair, ...] = ()
+    origin: str | None = None
+    """Of an imported call: the same in every log that repeats it, as a fork does its parent's."""
 
     @property
     def is_model_call(self) -> bool:
