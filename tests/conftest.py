@@ -2,6 +2,7 @@ import os
 import shutil
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 import trustme
@@ -10,6 +11,12 @@ from provider import Provider
 from support import PROJECT
 
 from reheard.proxy.mitm.certificates import Trust
+from reheard.traces.importers.sessions.formats import SESSION_FORMATS
+
+# What installers and git need of the real home. No agent tool keeps logs in these.
+SHARED_WITH_HOME = (
+    ".gitconfig .npmrc .pip .config/pip .config/uv .config/go .cache .pyenv .local/share/uv"
+)
 
 settings.register_profile(
     "seeded",
@@ -19,6 +26,20 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Gives every test, fixture and child process a home in which `import` can find no log."""
+    folder = TemporaryDirectory(prefix="home-")
+    config.add_cleanup(folder.cleanup)
+    for name in SHARED_WITH_HOME.split():
+        if (real := Path.home() / name).exists():
+            Path(folder.name, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder.name, name).symlink_to(real.resolve())
+    moving = [name for format in SESSION_FORMATS.values() for name in format.variables]
+    for name in *moving, "USERPROFILE", "REHEARD_PRICES":
+        os.environ.pop(name, None)
+    os.environ["HOME"] = folder.name
 
 
 @pytest.hookimpl(wrapper=True)

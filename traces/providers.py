@@ -19,10 +19,12 @@ class Provider:
     """Those without which its tools do not start."""
     base_urls: Mapping[str, str] = field(default_factory=dict)
     """The variables that its SDKs read, each with the path in which its value must end."""
-    litellm_names: tuple[str, ...] = ()
-    """LiteLLM's prefixes for it, besides its name."""
+    aliases: tuple[str, ...] = ()
+    """What LiteLLM and agent tools call it, besides its name."""
     otel_name: str | None = None
     """Its `gen_ai.provider.name` in OpenTelemetry's conventions, if not its name."""
+    resells: bool = False
+    """It serves other makers' models, so their list prices stand in where it has no list."""
 
     def owns_key(self, variable: str) -> bool:
         return variable.startswith(self.key_prefixes or self.name.upper())
@@ -38,11 +40,12 @@ _TABLE = (
         key_variables=("ANTHROPIC_API_KEY",),
         base_urls={"ANTHROPIC_BASE_URL": ""},
     ),
+    Provider("arcee", ("api.arcee.ai",)),
     Provider("avian", ("api.avian.io",)),
     Provider(
         "aws",
         ("bedrock-runtime*.amazonaws.com", "bedrock-mantle.*.api.aws"),
-        litellm_names=("bedrock",),
+        aliases=("bedrock", "amazon-bedrock"),
         otel_name="aws.bedrock",
     ),
     Provider(
@@ -53,7 +56,18 @@ _TABLE = (
     ),
     Provider("baseten", ("inference.baseten.co",)),
     Provider("cerebras", ("api.cerebras.ai",), url_words=("CEREBRAS",)),
-    Provider("chatgpt", ("chatgpt.com",), key_prefixes=_OPENAI_KEYS),
+    Provider(
+        "chatgpt",
+        ("chatgpt.com",),
+        key_prefixes=_OPENAI_KEYS,
+        aliases=("openai-codex",),
+        resells=True,
+    ),
+    Provider("cloudflare", ("api.cloudflare.com", "gateway.ai.cloudflare.com"), resells=True),
+    Provider("cohere", ("api.cohere.ai", "api.cohere.com")),
+    Provider(
+        "databricks", ("*.cloud.databricks.com", "*.azuredatabricks.net", "*.gcp.databricks.com")
+    ),
     Provider("dashscope", ("dashscope*.aliyuncs.com", "coding*.dashscope.aliyuncs.com")),
     Provider("deepinfra", ("api.deepinfra.com",)),
     Provider("deepseek", ("api.deepseek.com",), url_words=("DEEPSEEK",)),
@@ -62,9 +76,9 @@ _TABLE = (
         "fireworks",
         ("api.fireworks.ai",),
         url_words=("FIREWORKS",),
-        litellm_names=("fireworks_ai",),
+        aliases=("fireworks_ai",),
     ),
-    Provider("github-copilot", ("api*.githubcopilot.com",), litellm_names=("github_copilot",)),
+    Provider("github-copilot", ("api*.githubcopilot.com",), aliases=("github_copilot",)),
     Provider(
         "google",
         (
@@ -77,11 +91,12 @@ _TABLE = (
         key_prefixes=("GOOGLE", "GEMINI", "VERTEX"),
         key_variables=("GEMINI_API_KEY",),
         base_urls={"GOOGLE_GEMINI_BASE_URL": "", "GOOGLE_VERTEX_BASE_URL": ""},
-        litellm_names=("gemini", "vertex_ai"),
+        aliases=("gemini", "vertex_ai", "vertex", "google-vertex", "google-vertex-anthropic"),
         otel_name="gcp.gen_ai",
     ),
     Provider("groq", ("api.groq.com",), url_words=("GROQ",)),
     Provider("huggingface", ("router.huggingface.co",), key_prefixes=("HF", "HUGGINGFACE")),
+    Provider("meta", ("api.meta.ai",)),
     Provider("minimax", ("api.minimax.io", "api.minimaxi.com")),
     Provider(
         "mistral",
@@ -94,11 +109,11 @@ _TABLE = (
         ("api.moonshot.ai", "api.moonshot.cn", "api.kimi.com"),
         url_words=("MOONSHOT",),
         key_prefixes=("MOONSHOT", "KIMI"),
-        litellm_names=("moonshot",),
+        aliases=("moonshot",),
     ),
     Provider("novita", ("api.novita.ai",)),
     Provider("nvidia", ("integrate.api.nvidia.com",)),
-    Provider("ollama", ("ollama.com",), url_words=("OLLAMA",), litellm_names=("ollama_chat",)),
+    Provider("ollama", ("ollama.com",), url_words=("OLLAMA",), aliases=("ollama_chat",)),
     Provider(
         "openai",
         ("api.openai.com", "*.api.openai.com"),
@@ -107,24 +122,29 @@ _TABLE = (
         key_variables=("OPENAI_API_KEY", "CODEX_API_KEY"),
         base_urls={"OPENAI_BASE_URL": "/v1", "OPENAI_API_BASE": "/v1"},
     ),
-    Provider("opencode", ("opencode.ai",)),
+    Provider("opencode", ("opencode.ai",), resells=True),
     Provider("openrouter", ("openrouter.ai",), url_words=("OPENROUTER",)),
+    Provider("ovhcloud", ("oai.endpoints.kepler.ai.cloud.ovh.net",)),
     Provider("perplexity", ("api.perplexity.ai",)),
+    Provider("quicksilverpro", ("api.quicksilverpro.io",)),
     Provider(
         "together",
         ("api.together.xyz", "api.together.ai"),
         url_words=("TOGETHER",),
-        litellm_names=("together_ai",),
+        aliases=("together_ai",),
     ),
     Provider("venice", ("api.venice.ai",)),
-    Provider("vercel", ("ai-gateway.vercel.sh",), key_prefixes=("AI_GATEWAY", "VERCEL")),
-    Provider("vllm", url_words=("VLLM",), litellm_names=("hosted_vllm",)),
+    Provider(
+        "vercel", ("ai-gateway.vercel.sh",), key_prefixes=("AI_GATEWAY", "VERCEL"), resells=True
+    ),
+    Provider("vllm", url_words=("VLLM",), aliases=("hosted_vllm",)),
+    Provider("voyageai", ("api.voyageai.com",)),
     Provider(
         "x-ai",
         ("api.x.ai",),
         url_words=("XAI",),
         key_prefixes=("XAI",),
-        litellm_names=("xai",),
+        aliases=("xai",),
         otel_name="x_ai",
     ),
     Provider("zai", ("api.z.ai",)),
@@ -135,6 +155,7 @@ FREE_MODEL_PATTERN = r"(?i)[-:]free$"
 """How gateways name a model that costs nothing. It is a string, since Polars uses it too."""
 
 PROVIDERS = {provider.name: provider for provider in _TABLE}
+ALIASES = {alias: provider.name for provider in _TABLE for alias in provider.aliases}
 USUAL_KEYS = tuple(name for provider in _TABLE for name in provider.key_variables)
 
 _BY_HOST = {pattern: provider.name for provider in _TABLE for pattern in provider.hosts}
@@ -147,6 +168,11 @@ def provider_at(host: str) -> str | None:
         name for hosts, name in _BY_HOST.items() if "*" in hosts and fnmatchcase(host, hosts)
     )
     return _BY_HOST.get(host) or next(wildcards, None)
+
+
+def provider_named(name: str) -> str | None:
+    """Returns our name for the provider that a tool's log names."""
+    return ALIASES.get(name, name) or None
 
 
 def has_provider_under(domain: str) -> bool:

@@ -24,6 +24,7 @@ def parse(text): return re.findall(r"(?s)```sh\\n(.*?)\\n```", text)
 if __name__ == "__main__":
     os.execvp("reheard", ["reheard", "agent", "--parser", "commonmark", "--model", os.environ["MODEL"], "Go"])
 """
+SESSION = '{"type": "assistant", "sessionId": "s", "message": {"content": "Hello."}}'
 INSTANCE = '{"instance_id": "django__django-1", "repo": "django/django", "version": "3.1", "base_commit": "c", "problem_statement": "p", "test_patch": "--- /dev/null\\n+++ b/t.py\\n@@ -0,0 +1 @@\\n+x\\n", "FAIL_TO_PASS": ["t"]}'
 
 
@@ -60,6 +61,8 @@ def project(provider, bubblewrap, monkeypatch, tmp_path):
     write("swe-bench-lite.jsonl", INSTANCE)
     for folder in "trajectories", "run_results/nano-output":
         write(f"{folder}/log.json", '[{"role": "assistant", "content": "```bash\\nls```"}]')
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))  # where `reheard import` looks
+    write(tmp_path / "home/.claude/projects/shop/session.jsonl", SESSION)
     for folder in "runs", "experiments", "imported", ".":
         for tool, model in ("one", "gpt-4o"), ("other", "gpt-5"):
             name = "glued-fence" if (folder, tool) == (".", "one") else tool

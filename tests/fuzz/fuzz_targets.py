@@ -15,7 +15,8 @@ from reheard.replay.audit import audit
 from reheard.replay.builtin import parse_commonmark
 from reheard.replay.dialects import dialects as all_dialects
 from reheard.traces import Call, Summary
-from reheard.traces.importers.importer import Importer, Source
+from reheard.traces.importers.batch import import_logs
+from reheard.traces.importers.files import find_logs
 from reheard.traces.ingest.capture import capture
 from reheard.traces.ingest.threads import Threader
 from reheard.traces.redaction.redactor import Redactor
@@ -54,7 +55,7 @@ def dialects(data):
 def importers(data):
     with TemporaryDirectory() as scratch, suppress(InputError):
         (log := Path(scratch, "log.json")).write_bytes(data)
-        for imported in Importer(Path(scratch, "runs")).add(Source(log, log)):
+        for imported in import_logs(find_logs([log]), Path(scratch, "runs")).imported:
             audit(imported.run)
             assert imported.run.summary.calls == len(list(imported.run.calls()))
             assert imported.run.notices == []

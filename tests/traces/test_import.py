@@ -259,3 +259,20 @@ def test_copies_and_branches_of_a_log_may_be_imported_at_once():
     assert "2 runs (4 calls" in reheard("import", "logs", "--out", "runs").stdout
     endings = {list(run.calls())[-1].reply.text for run in find_runs("runs")}
     assert endings == {"Branch 0.", "Branch 1."}
+
+
+def test_rejected_replies_join_the_run_that_was_imported_without_them():
+    log = trajectory()
+    write("a.traj.json", json.dumps(log))
+    reheard("import", "a.traj.json")
+    rejected = {"role": "user", "content": "Format error", "extra": {"response": chat("Oops")}}
+    log["messages"].insert(2, rejected)
+    write("a.traj.json", json.dumps(log))
+    reheard("import", "a.traj.json")
+    assert [row["calls"] for row in reheard_json("runs")] == [3]
+
+
+def test_swe_agents_word_on_why_it_stopped_is_no_reply():
+    steps = [{"response": "One"}, {"response": "Exit due to cost limit"}]
+    write("a.traj", json.dumps({"trajectory": steps, "history": CHAT[:2]}))
+    assert "(1 call," in reheard("import", "a.traj").stdout

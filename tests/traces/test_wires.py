@@ -376,3 +376,22 @@ def test_any_json_reads_as_values_that_a_trace_can_hold(wire, events):
         (prompt, type(prompt)),
     ):
         assert msgspec.json.decode(msgspec.json.encode(value), type=kind) == value
+
+
+def test_a_built_in_call_that_the_tool_performs_is_a_tool_call():
+    item = {"type": "shell_call", "call_id": "c", "action": {"commands": ["ls"]}}
+    reply = WIRES["responses"].read_response(json.dumps({"output": [item]}).encode()).reply
+    assert [(it.name, it.arguments) for it in reply.tool_calls] == [
+        ("shell", '{"commands":["ls"]}')
+    ]
+
+
+def test_ollamas_own_fields_are_in_the_prompt():
+    messages = [
+        {"role": "user", "content": "Look", "images": ["aGk="]},
+        {"role": "assistant", "content": "", "thinking": "Hm"},
+        {"role": "tool", "content": "ok", "tool_name": "ls"},
+    ]
+    prompt = WIRES["ollama"].read_request({"model": "m", "messages": messages}, "/api/chat")
+    parts = [(part.type, part.name) for message in prompt.messages for part in message.parts]
+    assert parts == [("text", None), ("image", None), ("reasoning", None), ("tool_result", "ls")]

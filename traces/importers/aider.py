@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Literal
 
-from reheard.traces.importers.base import Dialogue, Log, LogFile, moment
+from reheard.traces.importers.base import Dialogue, Log, moment
+from reheard.traces.importers.files import LogFile
 from reheard.traces.importers.litellm import provider_and_model
 from reheard.traces.ingest.capture import Entry
 from reheard.traces.schema.call import Reply, Usage

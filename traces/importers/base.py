@@ -1,47 +1,26 @@
 """What an importer makes of another tool's log."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import cached_property
 from typing import Any
 
-from reheard.common.jsonutil import Object, as_number, as_objects, as_text, loads_or_none
+from reheard.common.errors import InputError
+from reheard.common.jsonutil import as_number, as_text
+from reheard.traces.importers.files import LogFile as LogFile
 from reheard.traces.ingest.capture import Entry
 from reheard.traces.schema.call import FORMAT_VERSION, Call, Reply, ToolCall
+from reheard.traces.schema.grade import Result
 from reheard.traces.schema.messages import Message, PartType, Prompt, Tool, split_system
 from reheard.traces.schema.summary import Ended, LoggedEnvironment
 
 _YEAR_3000 = 32_503_680_000
-
-
-@dataclass(frozen=True)
-class LogFile:
-    """A file's text, parsed on demand and at most once in each way."""
-
-    name: str
-    text: str
-
-    @cached_property
-    def document(self) -> Any:
-        return loads_or_none(self.text)
-
-    @cached_property
-    def lines(self) -> list[Object]:
-        """The objects of a JSONL file, or of the same as one list."""
-        if self.document is not None:
-            return as_objects(self.document) or as_objects([self.document])
-        return as_objects(list(self._parsed_lines.values()))
-
-    @property
-    def damaged_lines(self) -> list[int]:
-        is_jsonl = self.document is None and self.text.lstrip().startswith("{")
-        return [n for n, value in self._parsed_lines.items() if value is None] if is_jsonl else []
-
-    @cached_property
-    def _parsed_lines(self) -> dict[int, Any]:
-        numbered = enumerate(self.text.split("\n"), 1)
-        return {number: loads_or_none(line) for number, line in numbered if line.strip()}
+_TOKEN_COUNT = re.compile(
+    rb'"(?:(?:input|prompt)_?tokens?(?:_?count)?|tokens_?in|(?:tokens|usage)"\s*:\s*\{\s*"\w+)"'
+    rb"\s*:\s*[1-9]",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,10 +36,22 @@ class Log:
     environment: LoggedEnvironment | None = None
     submission: str | None = None
     """The diff that the tool handed in."""
+    result: Result | None = None
+
+
+def check_no_counts(file: LogFile) -> None:
+    """Refuses a log in which an importer found no token counts, if it does hold some."""
+    if _TOKEN_COUNT.search(file.data):
+        raise InputError(
+            f"{file.path} holds token counts in a form that reheard does not read, so it was "
+            "left out; upgrade reheard, or use `reheard record` with that tool"
+        )
 
 
 def moment(value: Any) -> datetime | None:
-    """Seconds since the epoch, or ISO 8601, which without a zone is taken as UTC."""
+    """Reads seconds or milliseconds since the epoch, or ISO 8601, which with no zone is UTC."""
+    if type(value) is int and _YEAR_3000 <= value < _YEAR_3000 * 1000:
+        return datetime.fromtimestamp(value / 1000, UTC)
     if (seconds := as_number(value)) and seconds < _YEAR_3000:
         return datetime.fromtimestamp(seconds, UTC)
     try:
@@ -81,14 +72,14 @@ class Dialogue:
     history: list[Message] = field(default_factory=list)
 
     def answer(self, reply: Reply, **fields: Any) -> Entry:
-        """`fields` are those of `Call`."""
+        """Makes a call of a reply to the history so far. `fields` are those of `Call`."""
         system, messages = split_system(self.history, self.system)
         fields["model"] = fields.get("model") or self.model
+        fields["provider"] = fields.get("provider") or self.provider
         call = Call(
             v=FORMAT_VERSION,
             seq=0,
             source="imported",
-            provider=self.provider,
             requested_model=self.model,
             reply=reply,
             **fields,
@@ -98,10 +89,12 @@ class Dialogue:
         return Entry(call, prompt)
 
 
-def as_reply(message: Message) -> Reply:
+def as_reply(message: Message, id: str | None = None) -> Reply:
+    """Returns the reply that an assistant's message holds."""
+
     def joined(kind: PartType) -> str:
         return "".join(part.text for part in message.parts if part.type == kind)
 
     calls = (part for part in message.parts if part.type == "tool_call")
     tool_calls = tuple(ToolCall(part.id, part.name or "", part.text) for part in calls)
-    return Reply(text=joined("text"), reasoning=joined("reasoning"), tool_calls=tool_calls)
+    return Reply(text=joined("text"), reasoning=joined("reasoning"), tool_calls=tool_calls, id=id)

@@ -15,7 +15,8 @@ from reheard.common.jsonutil import (
     as_objects,
     as_text,
 )
-from reheard.traces.importers.base import Log, LogFile, moment
+from reheard.traces.importers.base import Log, moment
+from reheard.traces.importers.files import LogFile
 from reheard.traces.ingest.capture import Entry, Exchange, Side, capture
 from reheard.traces.ingest.model_traffic import is_model_traffic
 from reheard.traces.ingest.socket_calls import SocketCalls

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 
 from reheard.common.jsonutil import Object, as_object, as_objects, as_text
-from reheard.traces.importers.base import Dialogue, Log, LogFile, as_reply, moment
+from reheard.traces.importers.base import Dialogue, Log, as_reply, check_no_counts, moment
+from reheard.traces.importers.files import LogFile
 from reheard.traces.ingest.capture import Entry
+from reheard.traces.schema.call import Usage
 from reheard.traces.schema.messages import Message
 from reheard.traces.wires import anthropic, chat
 from reheard.traces.wires.openai_usage import read_usage
@@ -17,6 +19,9 @@ def read(file: LogFile) -> list[Log]:
     conversations = [record for record in records if _is_chat(record.get("messages"))]
     if not conversations and _is_chat(records):
         conversations = [{"messages": records}]
+    messages = (it for conversation in conversations for it in as_objects(conversation["messages"]))
+    if conversations and not any(map(_usage, messages)):
+        check_no_counts(file)
     return [Log(tool=None, entries=_entries(conversation)) for conversation in conversations]
 
 
@@ -39,14 +44,18 @@ def _entries(conversation: Object) -> Iterator[Entry]:
         if message.role != "assistant":
             dialogue.history.append(message)
             continue
-        counts = as_object(record.get("usage"))
-        is_anthropic = "cache_read_input_tokens" in counts and "prompt_tokens" not in counts
         yield dialogue.answer(
             as_reply(message),
             model=as_text(record.get("model")) or None,
             started=moment(record.get("timestamp")),
-            usage=anthropic.read_usage(counts) if is_anthropic else read_usage(counts, None),
+            usage=_usage(record),
         )
+
+
+def _usage(record: Object) -> Usage | None:
+    counts = as_object(record.get("usage"))
+    is_anthropic = "cache_read_input_tokens" in counts and "prompt_tokens" not in counts
+    return anthropic.read_usage(counts) if is_anthropic else read_usage(counts, None)
 
 
 def _message(record: Object) -> Message:

@@ -7,7 +7,8 @@ from itertools import islice
 from msgspec import structs
 
 from reheard.common.jsonutil import Object, as_number, as_object, as_objects, as_text, dumps
-from reheard.traces.importers.base import Dialogue, Log, LogFile, as_reply, moment
+from reheard.traces.importers.base import Dialogue, Log, as_reply, moment
+from reheard.traces.importers.files import LogFile
 from reheard.traces.importers.litellm import provider_and_model
 from reheard.traces.ingest.capture import Entry
 from reheard.traces.redaction.redactor import MARKER

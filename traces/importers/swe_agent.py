@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from reheard.common.jsonutil import Object, as_number, as_object, as_objects, as_text, loads_or_none
-from reheard.traces.importers.base import Dialogue, Log, LogFile, as_reply
+from reheard.traces.importers.base import Dialogue, Log, as_reply
+from reheard.traces.importers.files import LogFile
 from reheard.traces.importers.litellm import provider_and_model
 from reheard.traces.ingest.capture import Entry
 from reheard.traces.schema.call import Reply, ToolCall
@@ -53,6 +54,11 @@ def _ending(status: str) -> Ended | None:
     return "finished" if status else None
 
 
+def is_exit_notice(reply: Reply | None) -> bool:
+    """Whether a step is SWE-agent's own word on why it stopped, which no model wrote."""
+    return reply is not None and reply.text.startswith("Exit due to ") and not reply.tool_calls
+
+
 def _entries(document: Object, dialogue: Dialogue) -> Iterator[Entry]:
     """The steps hold every reply. The history holds what the model was shown, but may lack some."""
     history = as_objects(document.get("history"))[::-1]
@@ -60,10 +66,13 @@ def _entries(document: Object, dialogue: Dialogue) -> Iterator[Entry]:
         it for it in reversed(history) if it.get("role") == "assistant" and not it.get("is_demo")
     )
     uses_calls = bool(next(replies, {}).get("tool_calls"))
-    for step in as_objects(document["trajectory"]):
+    steps = as_objects(document["trajectory"])
+    for step in steps:
         while history and (history[-1].get("role") != "assistant" or history[-1].get("is_demo")):
             dialogue.history.append(chat.read_message(history.pop()))
         text = as_text(step.get("response"))
+        if step is steps[-1] and is_exit_notice(Reply(text=text)):
+            return
         logged = as_reply(chat.read_message(history[-1])) if history else None
         if logged and logged.text.strip() == text.strip():
             history.pop()

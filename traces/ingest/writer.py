@@ -1,6 +1,7 @@
 """Writes a run's folder, one call at a time."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -14,9 +15,9 @@ from reheard.traces.ingest.capture import Entry
 from reheard.traces.ingest.threads import Threader
 from reheard.traces.redaction.redactor import MARKER
 from reheard.traces.schema.call import Bridged, Call, CallStats, Payload
-from reheard.traces.schema.messages import Message
 from reheard.traces.schema.summary import Summary, with_totals
 from reheard.traces.store.bodies import RequestPacker, pack
+from reheard.traces.store.history import without_opaque
 from reheard.traces.store.run import SUMMARY, TRACE, TRANSCRIPT, Run
 
 
@@ -77,13 +78,10 @@ class RunWriter:
             call = structs.replace(call, bridged=_bridged(entry, entry.upstream))
         messages = call.messages
         if any(part.opaque for message in messages for part in message.parts):
-            messages = tuple(map(_without_opaque, messages))
+            messages = tuple(map(without_opaque, messages))
         call = structs.replace(call, messages=messages, request=request, response=response)
-        line = encode(call)
-        if call.source == "imported" and MARKER.encode() in line:  # a log is scrubbed as a whole
-            call = structs.replace(call, redacted=True)
-            line = encode(call)
-        self._append(line + b"\n")
+        call, line = _line_of(call)
+        self._append(line)
         if request and call.thread is not None:
             self._packer.keep(call.seq, entry.request_body, request.base, request.zstd)
         return call
@@ -132,5 +130,21 @@ def _bridged(entry: Entry, upstream: Entry) -> Bridged:
     )
 
 
-def _without_opaque(message: Message) -> Message:
-    return Message(message.role, tuple(structs.replace(p, opaque=None) for p in message.parts))
+def write_run(folder: Path, summary: Summary, calls: Sequence[Call]) -> Summary:
+    """Writes a whole run of calls that have their places and no bodies. Returns its summary."""
+    (folder / TRACE).touch(0o600)
+    with (folder / TRACE).open("wb") as trace:
+        for call in calls:
+            trace.write(_line_of(call)[1])
+    summary = with_totals(summary, calls)
+    Run(folder).save(summary, calls)
+    return summary
+
+
+def _line_of(call: Call) -> tuple[Call, bytes]:
+    """Returns a call as it is stored, and its line."""
+    line = encode(call)
+    if call.source == "imported" and MARKER.encode() in line:  # a log is scrubbed as a whole
+        call = structs.replace(call, redacted=True)
+        line = encode(call)
+    return call, line + b"\n"

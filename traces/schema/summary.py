@@ -39,6 +39,8 @@ class Summary(Struct, frozen=True, kw_only=True):
     labels: dict[str, str] = {}
     command: tuple[str, ...] = ()
     workspace: str | None = None
+    session: str | None = None
+    """The tool's own id for an imported session."""
     environment: LoggedEnvironment | None = None
     started: datetime | None = None
     finished: datetime | None = None
@@ -58,6 +60,8 @@ class Summary(Struct, frozen=True, kw_only=True):
     failed_calls: int = 0
     lost_calls: int = 0
     """Calls that were forwarded but could not be written, as on a full disk."""
+    unlogged_tokens: int = 0
+    """Those that an imported session's tool counted, for calls that its log does not hold."""
     input: int | None = None
     """None, like the other counts, if no call came with any."""
     cache_read: int | None = None
@@ -66,20 +70,15 @@ class Summary(Struct, frozen=True, kw_only=True):
 
 
 def with_totals(summary: Summary, calls: Iterable[CallStats]) -> Summary:
-    counts: Counter[str] = Counter(calls=0, failed_calls=0)
+    """Returns the summary with the counts of these calls, and their main model."""
+    own = [call for call in calls if call.is_model_call]
+    counts = {"calls": len(own), "failed_calls": sum(call.error is not None for call in own)}
+    if usages := [call.usage for call in own if call.usage]:
+        for name in "input", "cache_read", "cache_write", "output":
+            counts[name] = sum(getattr(usage, name) for usage in usages)
     models: Counter[str] = Counter()
-    for call in calls:
-        if not call.is_model_call:
-            continue
-        counts.update(calls=1, failed_calls=int(call.error is not None))
+    for call in own:
         if call.model:
             models[call.model] += call.usage.prompt + 1 if call.usage else 1
-        if usage := call.usage:
-            counts.update(
-                input=usage.input,
-                cache_read=usage.cache_read,
-                cache_write=usage.cache_write,
-                output=usage.output,
-            )
     model = max(models, key=models.__getitem__, default=summary.model)
     return structs.replace(summary, model=model, **counts)

@@ -57,6 +57,11 @@ def find_runs(*names: str | os.PathLike[str]) -> list[Run]:
     return runs
 
 
+def runs_under(folder: Path) -> list[Run]:
+    """Returns the runs in a folder, at any depth, as they stand."""
+    return list(map(Run, _under(str(folder))))
+
+
 def _has_stale_summary(folder: str) -> bool:
     """A recorder that finishes writes the summary last, so most runs need not be read."""
     try:

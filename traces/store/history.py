@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 
+from msgspec import structs
+
 from reheard.traces.schema.call import Call, Splice
 from reheard.traces.schema.messages import Message, Prompt
 
@@ -51,3 +53,10 @@ def _messages(parent: Sequence[Message], call: Call) -> tuple[Message, ...]:
         messages += call.messages[used : used + splice.added]
         position, used = splice.at + splice.removed, used + splice.added
     return (*messages, *parent[position:], *call.messages[used:])
+
+
+def without_opaque(message: Message) -> Message:
+    """Returns a message without its signatures and images, which only a request's body keeps."""
+    if not any(part.opaque for part in message.parts):
+        return message
+    return Message(message.role, tuple(structs.replace(p, opaque=None) for p in message.parts))

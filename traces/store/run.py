@@ -3,7 +3,7 @@
 import codecs
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property, partial, reduce
 from itertools import islice
@@ -141,12 +141,20 @@ class Run:
         request = self._unpack(call, call.bridged.request.zstd, self.request_body(call))
         return request, self._unpack(call, call.bridged.response.zstd, self.response_body(call))
 
-    def save(self, summary: Summary) -> None:
-        """Writes the summary, and the transcript to go with it."""
-        paragraphs = (f"{part}\n\n".encode() for part in transcript(summary, self.calls()))
+    def save(self, summary: Summary, calls: Iterable[Call] | None = None) -> None:
+        """Writes the summary, and the transcript to go with it. `calls` spares reading them."""
+        parts = transcript(summary, calls or self.calls())
+        paragraphs = (f"{part}\n\n".encode() for part in parts)
         write_atomic(self.folder / TRANSCRIPT, b"".join(paragraphs))
         write_atomic(self.folder / SUMMARY, msgspec.json.format(encode(summary)) + b"\n")
         self.summary = summary
+
+    def delete_files(self) -> None:
+        """Deletes the run's own files, and its folder if that leaves it empty."""
+        for name in TRACE, TRANSCRIPT, FINAL_DIFF, SUMMARY:
+            (self.folder / name).unlink(missing_ok=True)
+        with suppress(OSError):
+            self.folder.rmdir()
 
     def recover(self) -> None:
         """Writes the summary and transcript that a killed recorder left unfinished."""

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from reheard.common.text import counted, markdown_block, markdown_inline
 from reheard.traces.schema.call import Call, Reply
@@ -10,7 +11,7 @@ from reheard.traces.schema.summary import Summary
 
 
 def transcript(summary: Summary, calls: Iterable[Call]) -> Iterator[str]:
-    """The paragraphs of the page."""
+    """Yields the paragraphs of the page."""
     yield f"# Run {markdown_inline(summary.id)}"
     facts = {
         "Tool": summary.tool,
@@ -80,4 +81,9 @@ def _reply(reply: Reply) -> Iterator[str]:
 
 
 def _section(title: str, text: str) -> tuple[str, str]:
-    return f"**{markdown_inline(title)}**", markdown_block(text)
+    return _heading(title), markdown_block(text)
+
+
+@lru_cache(maxsize=256)
+def _heading(title: str) -> str:
+    return f"**{markdown_inline(title)}**"

@@ -52,9 +52,9 @@ def read_request(body: Object, path: str) -> Prompt:
     in_path = re.search(MODEL_IN_GOOGLE_PATH, path)
     return Prompt(
         model=in_path[0] if in_path else as_text(body.get("model")) or None,
-        system=as_text(instruction) or _read_message(as_object(instruction)).text,
+        system=as_text(instruction) or read_message(as_object(instruction)).text,
         tools=tuple(one for tool in _listed(request.get("tools")) for one in _read_tools(tool)),
-        messages=tuple(map(_read_message, _listed(request.get("contents")))),
+        messages=tuple(map(read_message, _listed(request.get("contents")))),
         stream=":stream" in path,
     )
 
@@ -79,7 +79,7 @@ def _read_tools(tool: Object) -> list[Tool]:
     ] or [Tool(name, kind="built-in") for name in tool if not name.startswith("function")]
 
 
-def _read_message(content: Object) -> Message:
+def read_message(content: Object) -> Message:
     parts = tuple(map(_read_part, _listed(content.get("parts"))))
     return Message(role_named(content.get("role")), parts)
 
@@ -107,6 +107,7 @@ class GeminiReader(Reader):
     def __init__(self) -> None:
         super().__init__()
         self._usage: Object = {}
+        self._queries: set[str] = set()
         self._piecemeal: list[tuple[ToolCallDraft, Object]] = []
         """Calls whose arguments come as `partialArgs`, each with the object built so far."""
 
@@ -121,6 +122,9 @@ class GeminiReader(Reader):
             draft = self.choices[as_count(candidate.get("index"))]
             for part in as_objects(as_object(candidate.get("content")).get("parts")):
                 self._read_reply_part(draft, part)
+            queries = as_object(candidate.get("groundingMetadata")).get("webSearchQueries")
+            if isinstance(queries, list):
+                self._queries.update(filter(None, map(as_text, queries)))
             if (reason := candidate.get("finishReason")) and reason != "FINISH_REASON_UNSPECIFIED":
                 name = as_text(reason) or _NUMBERED_REASONS.get(as_count(reason), "OTHER")
                 draft.stop_reason, self.ended = _STOP_REASONS.get(name, name.lower()), True
@@ -163,8 +167,14 @@ class GeminiReader(Reader):
             ),
             output_audio=self._modality("candidates", "AUDIO"),
             output_image=self._modality("candidates", "IMAGE"),
+            web_searches=self._billed_searches(),
             service_tier=tier or _TRAFFIC_TIERS.get(as_text(counts.get("trafficType"))),
         )
+
+    def _billed_searches(self) -> int:
+        """Counts each distinct query from Gemini 3 on, and before that one for the prompt."""
+        is_by_prompt = re.search(r"gemini-[12]\b", self.model or "")
+        return min(len(self._queries), 1) if is_by_prompt else len(self._queries)
 
     def _modality(self, side: str, modality: str) -> int:
         details = as_objects(self._usage.get(f"{side}TokensDetails"))

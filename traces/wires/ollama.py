@@ -2,9 +2,9 @@
 
 from msgspec import structs
 
-from reheard.common.jsonutil import Object, as_count, as_object, as_text
+from reheard.common.jsonutil import Object, as_count, as_object, as_objects, as_text
 from reheard.traces.schema.call import Usage
-from reheard.traces.schema.messages import Message, Prompt
+from reheard.traces.schema.messages import Message, Part, Prompt, split_system
 from reheard.traces.wires import chat
 from reheard.traces.wires.base import Wire, set_field
 from reheard.traces.wires.reader import Reader, ToolCallDraft, error_message
@@ -12,10 +12,27 @@ from reheard.traces.wires.reader import Reader, ToolCallDraft, error_message
 
 def read_request(body: Object, path: str) -> Prompt:
     prompt = structs.replace(chat.read_request(body, path), stream=body.get("stream") is not False)
-    if "prompt" not in body:
-        return prompt
-    messages = (Message.of("user", as_text(body["prompt"])),)
-    return structs.replace(prompt, system=as_text(body.get("system")), messages=messages)
+    if "prompt" in body:
+        asked = _read_message(body | {"role": "user", "content": body["prompt"]})
+        system, messages = as_text(body.get("system")), (asked,)
+        return structs.replace(prompt, system=system, messages=messages)
+    system, history = split_system(map(_read_message, as_objects(body.get("messages"))))
+    return structs.replace(prompt, system=system, messages=history)
+
+
+def _read_message(record: Object) -> Message:
+    """Reads a chat message, and the fields that Ollama adds to it."""
+    message = chat.read_message(record)
+    name = as_text(record.get("tool_name")) or None
+    parts = [
+        structs.replace(part, name=name) if part.type == "tool_result" else part
+        for part in message.parts
+    ]
+    if thinking := as_text(record.get("thinking")):
+        parts.insert(0, Part("reasoning", thinking))
+    if isinstance(images := record.get("images"), list):
+        parts += (Part("image", opaque=f"data:image/png;base64,{as_text(it)}") for it in images)
+    return Message(message.role, tuple(parts))
 
 
 class OllamaReader(Reader):

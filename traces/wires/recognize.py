@@ -7,7 +7,7 @@ None.
 
 import re
 
-from reheard.common.jsonutil import as_object, as_text
+from reheard.common.jsonutil import as_object, as_objects, as_text
 from reheard.traces.wires import Wire, wire_for
 
 API_VERSION = re.compile(r"/v\d+(?:(?:alpha|beta|internal)\d*)?(?=[/:]|$)")
@@ -18,6 +18,11 @@ _BESIDE_A_CALL = re.compile(r"/v\d\w*(?:/models(?:/[^:]*)?|/responses/resp_[^/]+
 _MODEL_ENDPOINT = re.compile(
     r"/(?:completions|embed|embeddings|rerank|moderations|chat|interactions|generations|speech)/?$"
 )
+_MODEL_IN_PATH = re.compile(
+    r"/models/([^/:]+):(?:embedContent|batchEmbedContents|batchGenerateContent|predict\w*)$"
+    r"|/deployments/([^/]+)/(?:embeddings|completions|images/generations|audio/speech)$"
+)
+_BATCH = re.compile(r"/v1/(?:messages/)?batches$")
 _INPUT_FIELDS = frozenset({"contents", "input", "inputs", "messages", "prompt", "query", "texts"})
 
 
@@ -47,6 +52,13 @@ def model_without_wire(path: str, document: object) -> str | None:
     request = as_object(document)
     if wire_for(path) or counts_tokens(path) or not may_be_for_a_model(path):
         return None
+    if named := _MODEL_IN_PATH.search(path):
+        return as_text(request.get("model")).removeprefix("models/") or named[named.lastindex or 0]
+    if _BATCH.search(path) and not request.keys().isdisjoint(("requests", "input_file_id")):
+        first = as_object(next(iter(as_objects(request.get("requests"))), {}).get("params"))
+        return as_text(first.get("model")) or "batch"
+    if path.endswith("/ai/language-model") and "prompt" in request:  # a header names its model
+        return "language-model"
     return None if _INPUT_FIELDS.isdisjoint(request) else as_text(request.get("model")) or None
 
 

@@ -15,6 +15,13 @@ from reheard.traces.wires.openai_usage import read_usage
 from reheard.traces.wires.reader import ChoiceDraft, Reader, ToolCallDraft, error_message
 
 _CALLS = ("function_call", "custom_tool_call")
+_BUILT_IN_CALLS = {
+    "shell_call": "action",
+    "local_shell_call": "action",
+    "apply_patch_call": "operation",
+}
+"""Calls that the tool performs, each with the field that holds its arguments."""
+_BILLED_ON_TOP = ("image_generation_call", "code_interpreter_call")
 LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 
 
@@ -57,6 +64,8 @@ def read_item(item: Object) -> Message:
     call_id = as_text(item.get("call_id")) or None
     if kind == "message":
         return Message(role_named(item.get("role")), tuple(_content_parts(item.get("content"))))
+    if kind == "agent_message":  # from another of Codex's agents
+        return Message("user", tuple(_content_parts(item.get("content"))))
     if kind.endswith("_output"):
         parts = list(_content_parts(item.get("output")))
         output = "\n".join(part.text for part in parts if part.type == "text")
@@ -65,6 +74,9 @@ def read_item(item: Object) -> Message:
     if kind in _CALLS:
         arguments = as_json_text(item.get("arguments", item.get("input")))
         part = Part("tool_call", arguments, call_id, as_text(item.get("name")))
+    elif kind in _BUILT_IN_CALLS:
+        arguments = as_json_text(item.get(_BUILT_IN_CALLS[kind]))
+        part = Part("tool_call", arguments, call_id, kind.removesuffix("_call"))
     elif kind == "reasoning":
         pieces = as_objects(item.get("content")) or as_objects(item.get("summary"))
         words = "\n\n".join(as_text(piece.get("text")) for piece in pieces)
@@ -187,7 +199,11 @@ class ResponsesReader(Reader):
         billed = as_object(as_object(self._response.get("tool_usage")).get("web_search"))
         searches = as_count(billed.get("num_requests", searches))
         tier = as_text(self._response.get("service_tier")) or None
-        return read_usage(as_object(self._response.get("usage")), tier, searches)
+        usage = read_usage(as_object(self._response.get("usage")), tier, searches)
+        kinds = [as_text(item.get("type")) for item in self._finished]
+        unmetered = tuple(it.removesuffix("_call") for it in _BILLED_ON_TOP if it in kinds)
+        files = kinds.count("file_search_call")
+        return usage and structs.replace(usage, file_searches=files, unmetered=unmetered)
 
 
 def _is_request(body: Object) -> bool:
