@@ -10,21 +10,41 @@ from reheard.replay.parsers.pypi import environment_with
 
 HERE = Path(__file__).resolve().parent
 BENCHMARKS = ["latency", "load", "disk", "rerun", "replay", "execute", "cost", "startup", "scaling"]
+BENCHMARKS += ["logs", "repair"]
 PEERS = {
     "CLAUDE_TAP": "claude-tap==0.1.146",
     "TIMEFORK": "timefork==0.3.3",
     "LITELLM": "litellm[proxy]==1.108.22",
     "VCRPY": "vcrpy==10.0.0",
     "DUCKDB": "duckdb==2.0.1",
+    "FORGE": "forge-guardrails==0.10.0",
+    "AGENTSVIEW": "agentsview==0.46.1",
 }
+CCUSAGE = "ccusage@20.0.24"
+
+
+def ccusage() -> Path:
+    """Installs it, and returns the native program, which its Node.js launcher only starts."""
+    folder = HERE.parent / ".tools" / CCUSAGE
+    if not folder.exists():
+        subprocess.run(["npm", "install", "--silent", "--prefix", folder, CCUSAGE], check=True)
+    (program,) = folder.glob("node_modules/@ccusage/*/bin/ccusage")
+    program.chmod(0o755)
+    return program
 
 
 def main() -> None:
     os.environ["REHEARD_HOME"] = str(HERE.parent / ".tools/home")
     variables = [f"{name}={environment_with(peer)}/bin" for name, peer in PEERS.items()]
     variables += [f"PATH={Path(sys.executable).parent}:/usr/bin:/bin", "LANG=C.UTF-8"]
+    variables += [f"CCUSAGE={ccusage()}"]
+    variables += [f"{name}={os.environ[name]}" for name in {"LOG_MEGABYTES"} & os.environ.keys()]
+    if corpus := os.environ.get("REHEARD_CORPUS"):
+        variables.append(f"REHEARD_CORPUS={Path(corpus).absolute()}")
     # The peers are other people's code: they get loopback alone, no variables and a new home.
-    unshare = ["unshare", "--net", *["--map-root-user"] * (os.geteuid() != 0)]
+    unshare = ["unshare", "--net", "--pid", "--fork", "--mount-proc"]  # agentsview leaves a daemon
+    if os.geteuid() != 0:
+        unshare.append("--map-root-user")
     offline = [*unshare, "sh", "-c", 'ip link set lo up && exec "$@"', "sh", "env", "-i"]
     for name in sys.argv[1:] or BENCHMARKS:
         print(f"\n## {name}", flush=True)
