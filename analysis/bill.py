@@ -9,16 +9,19 @@ from typing import Self
 
 import polars as pl
 
+from reheard.analysis.duplicates import without_duplicates
 from reheard.analysis.frames import PROMPT_TOKENS, TOKENS, Progress, billed_frames, no_progress
-from reheard.analysis.prices.own import OwnPrice
+from reheard.analysis.prices.own import OwnPrice, usual_prices
 from reheard.analysis.what_if import WhatIf
 from reheard.common.errors import InputError
 from reheard.common.text import counted
 from reheard.traces.store.run import Run
 
-_RUN_KEYS = ("tool", "task", "run", "result")
-_CALL_KEYS = ("model", "provider", "thread", "day")
-_MEASURES = ("runs", "calls", "graded", "passes", "weight")
+_RUN_KEYS = ("tool", "task", "run", "result", "project")
+_PERIODS = {"day": None, "week": "%G-W%V", "month": "%Y-%m"}
+_CALL_KEYS = ("model", "provider", "thread", *_PERIODS)
+_YIELD_TO_LABELS = ("project", "week", "month")
+_MEASURES = ("runs", "calls", "graded", "passes", "weight", "repaired")
 
 
 def total(column: str) -> pl.Expr:
@@ -30,11 +33,12 @@ def _ratio(part: pl.Expr, whole: pl.Expr) -> pl.Expr:
     return pl.when(whole > 0).then(part / whole)
 
 
+_IS_UNPRICED = pl.col("priced_by").is_null() | (pl.col("priced_by") == "in part")
 SPEND = [
     pl.len().alias("calls"),
     *map(total, TOKENS),
     total("cost_usd").round(10),
-    pl.col("priced_by").null_count().alias("unpriced_calls"),
+    _IS_UNPRICED.sum().alias("unpriced_calls"),
 ]
 
 
@@ -62,16 +66,22 @@ class Bill:
     def __init__(
         self,
         runs: Sequence[Run],
-        prices: Sequence[OwnPrice] = (),
+        prices: Sequence[OwnPrice] | None = None,
         what_if: WhatIf | None = None,
         *,
         count_reruns: bool = False,
+        timezone: str = "UTC",
         progress: Progress = no_progress,
     ) -> None:
-        """Prices the calls. A rerun repeats old replies, so by default it is in no pass rate."""
+        """Prices the calls. With no `prices`, those in `$REHEARD_PRICES` apply.
+
+        A rerun repeats old replies, so by default it is in no pass rate.
+        """
         self.runs, self._what_if, self._count_reruns = runs, what_if or WhatIf(), count_reruns
-        self.prices = prices
-        self._facts, self.calls = billed_frames(runs, prices, self._what_if, progress)
+        self.prices, self._timezone = usual_prices() if prices is None else prices, timezone
+        self._facts, calls = billed_frames(runs, self.prices, self._what_if, progress)
+        self.calls = without_duplicates(calls, self._facts)
+        self._duplicates = len(calls) - len(self.calls)
         self._undated = 0
 
     def within(
@@ -113,27 +123,21 @@ class Bill:
         spends = {index: Spend(*spend) for index, *spend in rows}
         return [spends.get(index) or self.of([]) for index in range(len(self.runs))]
 
-    def answered_calls(self) -> int:
-        """Counts the calls that were neither refused nor lost on the way."""
-        return len(self.calls.filter(pl.col("priced_by").ne_missing("not billed")))
-
-    def lacks_a_price(self) -> bool:
-        """Says whether any call has token counts but no price."""
-        unpriced = self.calls.filter(pl.col("priced_by").is_null(), pl.col("input").is_not_null())
-        return not unpriced.is_empty()
-
     def is_graded(self) -> pl.Expr:
         """Returns a filter on `keyed` for the calls of runs that count in pass rates."""
         return pl.col("result").is_not_null() & (~pl.col("is_rerun") | self._count_reruns)
 
     def keyed(self, keys: Sequence[str]) -> pl.DataFrame:
         """Returns the calls, with their runs' results and a column for each key."""
-        labels = self._labels([key for key in keys if key not in (*_RUN_KEYS, *_CALL_KEYS)])
-        wanted = dict.fromkeys(["result", "is_rerun", *(key for key in keys if key in _RUN_KEYS)])
-        facts = self._facts.select(*wanted, *labels)
+        labelled = [key for key in keys if self._is_label(key)]
+        own = [key for key in keys if key not in labelled]
+        wanted = dict.fromkeys(["result", "is_rerun", *(key for key in own if key in _RUN_KEYS)])
+        facts = self._facts.select(*wanted, *self._labels(labelled))
         calls = self.calls.with_columns(*facts[self.calls["run_index"]])
-        if "day" in keys:
-            calls = calls.with_columns(day=pl.col("started").dt.date())
+        day = pl.col("started").dt.convert_time_zone(self._timezone).dt.date()
+        for key, format in _PERIODS.items():
+            if key in own:
+                calls = calls.with_columns((day.dt.to_string(format) if format else day).alias(key))
         return calls
 
     def by(
@@ -144,7 +148,7 @@ class Bill:
         graded = self.is_graded()
         run, cost = pl.col("run_index"), pl.col("cost_usd")
         passes = run.filter(graded & (pl.col("result") == "pass")).n_unique()
-        is_whole = pl.col("priced_by").filter(graded).null_count() == 0
+        is_whole = ~_IS_UNPRICED.filter(graded).any()
         measures = {
             "graded": run.filter(graded).n_unique(),
             "passes": passes,
@@ -152,6 +156,7 @@ class Bill:
             "cache_hit_rate": _ratio(pl.col("cache_read").sum(), PROMPT_TOKENS.sum()),
             "sent_before_rate": _ratio(pl.col("sent_before").sum(), PROMPT_TOKENS.sum()),
             "first_token_ms": pl.col("first_token_ms").median(),
+            "repaired": (pl.col("repairs").list.len() > 0).sum(),
         }
         calls = self.keyed(keys)
         if wasted is not None:
@@ -182,7 +187,7 @@ class Bill:
             self._facts.join(spend, on="run_index", how="left")
             .with_columns(pl.col("calls", "unpriced_calls").fill_null(0))
             .sort("started", "run_index")
-            .drop("run_index")
+            .drop("run_index", "labels")
         )
 
     def caveats(self) -> list[str]:
@@ -192,6 +197,9 @@ class Bill:
             "Left out, with no usage from the provider: {calls}.": unpriced & uncounted,
             "Left out, with no known price: {calls} to {models}. Add one with --prices.": (
                 unpriced & ~uncounted
+            ),
+            "Priced in part, without a tool that was billed on top: {calls} to {models}.": (
+                pl.col("priced_by") == "in part"
             ),
             "List-price equivalents, not money spent, at a flat rate: {calls}.": pl.col(
                 "flat_rate"
@@ -203,6 +211,12 @@ class Bill:
         notes = list(self._what_if.assumptions())
         if self._undated:
             notes.append(f"Left out, with no recorded time: {counted(self._undated, 'call')}.")
+        if self._duplicates:
+            repeats = counted(self._duplicates, "call")
+            notes.append(f"Counted once, since a fork or a recording has them too: {repeats}.")
+        if unlogged := int(self._facts["unlogged_tokens"].sum()):
+            amount = counted(unlogged, "token")
+            notes.append(f"Left out, since the tool counted them but logged no call: {amount}.")
         if lost := int(self._facts["lost_calls"].sum()):
             notes.append(
                 f"Left out, since the trace could not be written: {counted(lost, 'call')}."
@@ -214,6 +228,11 @@ class Bill:
                 named = ", ".join(models.unique().sort().head(5))
                 notes.append(note.format(calls=counted(len(models), "call"), models=named))
         return notes
+
+    def _is_label(self, key: str) -> bool:
+        if key in _YIELD_TO_LABELS:
+            return bool(self._facts["labels"].list.contains(key).any())
+        return key not in (*_RUN_KEYS, *_CALL_KEYS)
 
     def _labels(self, names: Sequence[str]) -> list[pl.Series]:
         known = {name for run in self.runs for name in run.summary.labels} if names else set()

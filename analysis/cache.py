@@ -29,6 +29,7 @@ from reheard.traces.store.run import SUMMARY, TRACE, Run
 log = logging.getLogger(__name__)
 
 _USUAL_RUNS = 256
+_USUAL_BYTES = 32 * 2**20
 _MOST_BYTES = 128 * 2**20
 _WORTH_KEEPING_BYTES = 2**20
 _CACHE_BYTES = 256 * 2**20
@@ -106,7 +107,8 @@ class Shard:
             _evict()
 
     def _is_worth_keeping(self) -> bool:
-        return len(self.folders) > 1 and self.size >= _WORTH_KEEPING_BYTES
+        least = _WORTH_KEEPING_BYTES if len(self.folders) > 1 else _USUAL_BYTES // 8
+        return self.size >= least
 
     def _file(self, terms: str) -> Path:
         key = _code_version(), terms, os.fsencode("\0".join(self.folders)), self.stamps
@@ -114,11 +116,17 @@ class Shard:
 
 
 def shards_of(runs: Sequence[Run]) -> Iterator[Shard]:
-    """Splits runs into shards by their names, so that a new or deleted run changes only one."""
+    """Splits runs into shards by their names, so that a new or deleted run changes only one.
+
+    The larger a run, the likelier it ends a shard, which keeps shards near one size.
+    """
     shard = Shard(0)
     for index, run in enumerate(runs, 1):
+        before = shard.size
         shard.add(run)
-        is_a_border = zlib.crc32(os.fsencode(run.location)) % _USUAL_RUNS == 0
+        draw = zlib.crc32(os.fsencode(run.location))
+        is_large = draw / 2**32 < (shard.size - before) / _USUAL_BYTES
+        is_a_border = is_large or draw % _USUAL_RUNS == 0
         if index < len(runs) and (is_a_border or shard.size > _MOST_BYTES):
             yield shard
             shard = Shard(index)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from math import sqrt
+from math import comb, sqrt
 from statistics import NormalDist
 
 import polars as pl
@@ -15,7 +15,8 @@ from reheard.common.text import counted, dollars, tokens
 FEWEST_TASKS = 6
 """With fewer, even winning every one could be chance, at the 5% level."""
 
-_Z = NormalDist().inv_cdf(0.975)
+_LEVEL = 0.05
+_Z = NormalDist().inv_cdf(1 - _LEVEL / 2)
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,13 +27,16 @@ class Difference:
     mean: float | None
     low: float | None = None
     high: float | None = None
+    p_value: float | None = None
+    """Of the exact sign test, two-sided."""
 
     def in_words(self, show: Callable[[float], str]) -> str:
         if self.mean is None:
             return "unknown."
         if self.low is None or self.high is None:
             return f"{show(self.mean)}, but there are too few tasks to tell."
-        verdict = "could be chance" if self.low <= 0 <= self.high else "is unlikely to be chance"
+        is_clear = not self.low <= 0 <= self.high and (self.p_value or 0) < _LEVEL
+        verdict = "is unlikely to be chance" if is_clear else "could be chance"
         return f"{show(self.mean)} (95%: {show(self.low)} to {show(self.high)}), which {verdict}."
 
 
@@ -113,9 +117,19 @@ def _of_rates(differences: list[float]) -> Difference:
     padded = tasks + 2
     error = sqrt(sum(d * d for d in differences) + 1 - total**2 / padded) / padded
     centre = total / padded
-    return Difference(
-        tasks, total / tasks, max(centre - _Z * error, -1), min(centre + _Z * error, 1)
-    )
+    low, high = max(centre - _Z * error, -1), min(centre + _Z * error, 1)
+    return Difference(tasks, total / tasks, low, high, _sign_test(differences))
+
+
+def _sign_test(differences: list[float]) -> float:
+    """Returns the chance that a coin splits the untied tasks at least this unevenly.
+
+    Where most tasks go one way and the mean the other, the test supports no claim, and gives 1.
+    """
+    up, down = sum(d > 0 for d in differences), sum(d < 0 for d in differences)
+    if (up - down) * sum(differences) <= 0:
+        return 1.0
+    return min(2 * sum(comb(up + down, k) for k in range(min(up, down) + 1)) / (1 << up + down), 1)
 
 
 def _of_amounts(differences: list[float]) -> Difference:
@@ -128,4 +142,4 @@ def _of_amounts(differences: list[float]) -> Difference:
     t = _Z + (_Z**3 + _Z) / (4 * free) + (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / (96 * free**2)
     t += (3 * _Z**7 + 19 * _Z**5 + 17 * _Z**3 - 15 * _Z) / (384 * free**3)
     error = sqrt(sum((d - mean) ** 2 for d in differences) / free / tasks)
-    return Difference(tasks, mean, mean - t * error, mean + t * error)
+    return Difference(tasks, mean, mean - t * error, mean + t * error, _sign_test(differences))

@@ -6,9 +6,11 @@ from itertools import batched
 from typing import Any
 
 import polars as pl
+from msgspec import Struct
 
 from reheard.analysis.cache import Frames, Shard, shards_of
-from reheard.analysis.prices.own import OwnPrice
+from reheard.analysis.duplicates import without_duplicates
+from reheard.analysis.prices.own import OwnPrice, usual_prices
 from reheard.analysis.schema import frame_of, schema_of
 from reheard.analysis.what_if import WhatIf
 from reheard.traces.schema.call import CallStats
@@ -23,16 +25,25 @@ _RUN_SCHEMA: dict[str, Any] = (
     {"run": pl.String, "folder": pl.String, "tool": pl.String, "model": pl.String}
     | {"task": pl.String, "started": pl.Datetime("us", "UTC"), "ended": pl.String}
     | {"result": pl.String, "is_rerun": pl.Boolean, "lost_calls": pl.Int64}
+    | {"project": pl.String, "unlogged_tokens": pl.Int64, "labels": pl.List(pl.String)}
 )
 _BILLED = (
     *("run_index", "seq", "thread", "round", "follows", "provider", "model", "started", "error"),
     *("first_token_ms", "duration_ms", *TOKENS, "growth", "sent_before"),
-    *("cost_usd", "priced_by", "flat_rate"),
+    *("cost_usd", "priced_by", "flat_rate", "source", "origin", "reply_id", "repairs"),
 )
 _BATCH = 20_000
 
 type Progress = Callable[[Iterable[Any], int], Iterable[Any]]
 """Passes on steps, given their number, and may show how far they are."""
+
+
+class _ReplyId(Struct, frozen=True, gc=False):
+    id: str | None = None
+
+
+class _CallAndReplyId(CallStats, frozen=True, kw_only=True, gc=False):
+    reply: _ReplyId | None = None
 
 
 def no_progress(steps: Iterable[Any], total: int) -> Iterable[Any]:
@@ -61,20 +72,41 @@ def _run_row(run: Run) -> tuple[object, ...]:
         summary.result,
         bool(summary.rerun_of),
         summary.lost_calls,
+        summary.workspace,
+        summary.unlogged_tokens,
+        list(summary.labels),
     )
 
 
 def calls_frame(
-    runs: Sequence[Run], prices: Sequence[OwnPrice] = (), what_if: WhatIf | None = None
+    runs: Sequence[Run], prices: Sequence[OwnPrice] | None = None, what_if: WhatIf | None = None
 ) -> pl.DataFrame:
-    """Returns a row for each model call, with every field but text, and its `cost_usd`."""
+    """Returns a row for each billed call, with every field but text, and its `cost_usd`.
+
+    With no `prices`, those in `$REHEARD_PRICES` apply.
+    """
+    calls = priced_calls(runs, usual_prices() if prices is None else prices, what_if)
+    return without_duplicates(calls, runs_frame(runs))
+
+
+def costs_of(calls: Sequence[CallStats], prices: Sequence[OwnPrice]) -> list[float | None]:
+    """Returns each call's dollars, or None where they are unknown."""
+    from reheard.analysis.prices.apply import with_costs
+
+    return with_costs(frame_of(calls, _CALL_SCHEMA), prices)["cost_usd"].to_list()
+
+
+def priced_calls(
+    runs: Sequence[Run], prices: Sequence[OwnPrice], what_if: WhatIf | None = None
+) -> pl.DataFrame:
+    """Does as `calls_frame`, but a call that stands in several runs has a row in each."""
     from reheard.analysis.prices.apply import with_costs  # the price list is slow to load
 
     # Polars rejects a whole file for one torn line, so it is handed only lines that were read.
     calls = (
         (index, call)
         for index, run in enumerate(runs)
-        for call in run.read(CallStats)
+        for call in run.read(_CallAndReplyId)
         if call.is_model_call
     )
     frames = [_frame(batch) for batch in batched(calls, _BATCH)] or [_frame(())]
@@ -91,7 +123,7 @@ def billed_frames(
     def load(shard: Shard) -> list[pl.DataFrame]:
         if (frames := shard.load(terms)) is None:
             own = list(map(Run, shard.folders))  # the caller's may hold an older summary
-            facts, calls = runs_frame(own), calls_frame(own, prices, what_if).select(_BILLED)
+            facts, calls = runs_frame(own), priced_calls(own, prices, what_if).select(_BILLED)
             frames = Frames(facts, calls, [notice for run in own for notice in run.notices])
             shard.save(terms, frames)
         placed = pl.col("run_index") + shard.start
@@ -129,6 +161,9 @@ def _with_growth(calls: pl.DataFrame) -> pl.DataFrame:
     ).drop("before")
 
 
-def _frame(batch: Sequence[tuple[int, CallStats]]) -> pl.DataFrame:
-    indexes = pl.Series([index for index, _ in batch], dtype=pl.UInt32)
-    return frame_of([call for _, call in batch], _CALL_SCHEMA).with_columns(run_index=indexes)
+def _frame(batch: Sequence[tuple[int, _CallAndReplyId]]) -> pl.DataFrame:
+    calls = [call for _, call in batch]
+    return frame_of(calls, _CALL_SCHEMA).with_columns(
+        run_index=pl.Series([index for index, _ in batch], dtype=pl.UInt32),
+        reply_id=pl.Series([call.reply and call.reply.id for call in calls], dtype=pl.String),
+    )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -93,8 +94,26 @@ prices = click.option(
 )
 
 
+def zone(ctx: click.Context, param: click.Parameter, value: str) -> str:
+    """Returns a time zone's proper name, given it in any letter case."""
+    if value.upper() == "UTC":
+        return "UTC"
+    from difflib import get_close_matches
+    from zoneinfo import ZoneInfo, available_timezones
+
+    if value.count("/") and value.split("/")[-1][:1].isupper():
+        with suppress(KeyError, ValueError, OSError):  # listing all zones is slow
+            return ZoneInfo(value).key
+    names = {name.lower(): name for name in available_timezones() - {"localtime", "Factory"}}
+    if name := names.get(value.lower().replace(" ", "_")):
+        return name
+    nearest = get_close_matches(value.lower(), names, 1)
+    example = names[nearest[0]] if nearest else "Europe/Berlin"
+    raise click.BadParameter(f"{value} is no time zone; write it as {example}")
+
+
 def moment(ctx: click.Context, param: click.Parameter, value: str | None) -> datetime | None:
-    """A day given to --until counts whole."""
+    """Reads a time, in the zone of --timezone. A day given to --until counts whole."""
     if value is None:
         return None
     if ago := re.fullmatch(r"(\d{1,5})([dh])", value.lower()):
@@ -104,7 +123,12 @@ def moment(ctx: click.Context, param: click.Parameter, value: str | None) -> dat
     except ValueError as error:
         raise click.BadParameter("write it as 2026-03-31, 2026-03-31T14:00 or 7d") from error
     given += timedelta(days=param.name == "until" and len(value) <= len("2026-03-31"))
-    return given.astimezone(UTC) if given.tzinfo else given.replace(tzinfo=UTC)
+    if given.tzinfo is None:
+        from zoneinfo import ZoneInfo
+
+        name = ctx.params.get("timezone", "UTC")
+        given = given.replace(tzinfo=UTC if name == "UTC" else ZoneInfo(name))
+    return given.astimezone(UTC)
 
 
 task = click.option(

@@ -98,7 +98,12 @@ def _agent_step(turn: Turn[Call], cost: float | None) -> Object:
         completion_tokens=usage.output,
         cached_tokens=usage.cache_read,
         cost_usd=cost,
-        extra={"cache_creation_input_tokens": usage.cache_write},
+        extra=present(
+            cache_creation_input_tokens=usage.cache_write,
+            cache_creation={"ephemeral_1h_input_tokens": usage.cache_write_1h},
+            service_tier=usage.service_tier,
+            speed=usage.speed,
+        ),
     )
     return present(
         source="agent",

@@ -57,7 +57,7 @@ def _span(run: Run, call: CallReply, cost: float | None) -> Object:
         "gen_ai.usage.input_tokens": usage and usage.prompt,  # cached tokens included
         "gen_ai.usage.output_tokens": usage and usage.output,
         "gen_ai.usage.cache_read.input_tokens": usage and usage.cache_read,
-        "gen_ai.usage.cache_creation.input_tokens": usage and usage.cache_write,
+        "gen_ai.usage.cache_write.input_tokens": usage and usage.cache_write,
         "server.address": urlsplit(call.url or "").hostname,
         "error.type": call.error
         and (str(call.status) if call.error.kind == "http" else call.error.kind),

@@ -7,23 +7,31 @@ from tempfile import TemporaryDirectory
 
 import polars as pl
 
-from reheard.analysis.frames import calls_frame, runs_frame
+from reheard.analysis.duplicates import without_duplicates
+from reheard.analysis.frames import TOKENS, priced_calls, runs_frame
 from reheard.analysis.prices.own import OwnPrice
 from reheard.traces.store.run import Run
 
 _RUNS_AT_ONCE = 200
+_IDENTITY = ("run_index", "seq", "source", "origin", "reply_id", "started", "duration_ms", *TOKENS)
 
 
 def pieces(runs: Iterable[Run], prices: Sequence[OwnPrice]) -> Iterator[bytes]:
+    """Yields the file in pieces. It is built on disk, since the calls may not fit in memory."""
     with TemporaryDirectory(prefix="reheard-") as scratch:
-        parts: list[str] = []
-        for some in batched(runs, _RUNS_AT_ONCE):
-            facts = runs_frame(some).select("run_index", "run", "tool", "task", "result")
-            calls = facts.join(calls_frame(some, prices), on="run_index", maintain_order="right")
-            parts.append(f"{scratch}/{len(parts)}")
-            calls.drop("run_index").write_parquet(parts[-1])
-        pl.scan_parquet(parts, glob=False).sink_parquet(
-            whole := f"{scratch}/whole", row_group_size=10_000
-        )
+        parts, all_facts = [], []
+        for number, some in enumerate(batched(runs, _RUNS_AT_ONCE)):
+            placed = pl.col("run_index") + number * _RUNS_AT_ONCE
+            all_facts.append(runs_frame(some).with_columns(placed))
+            facts = all_facts[-1].select("run_index", "run", "tool", "task", "result")
+            calls = priced_calls(some, prices).with_columns(placed)
+            parts.append(f"{scratch}/{number}")
+            facts.join(calls, on="run_index", maintain_order="right").write_parquet(parts[-1])
+        rows = pl.scan_parquet(parts, glob=False)
+        if rows.select((pl.col("source") == "imported").any()).collect().item():
+            kept = without_duplicates(rows.select(_IDENTITY).collect(), pl.concat(all_facts))
+            keys = ["run_index", "seq"]
+            rows = rows.join(kept.lazy().select(keys), on=keys, how="semi", maintain_order="left")
+        rows.drop("run_index").sink_parquet(whole := f"{scratch}/whole", row_group_size=10_000)
         with Path(whole).open("rb") as file:
             yield from iter(lambda: file.read(2**20), b"")

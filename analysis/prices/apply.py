@@ -11,19 +11,30 @@ from reheard.analysis.prices.own import OwnPrice
 from reheard.traces.providers import FREE_MODEL_PATTERN
 
 _OFFER = ["provider", "url", "model", "service_tier", "speed", "day"]
+_SEARCHES = ["web_searches", "file_searches"]
 _PASS_COUNTS = ["input", "cache_read", "cache_write", "output", "cache_write_1h"]
-_CALL_COUNTS = ["input_audio", "output_audio", "output_image", "reasoning", "web_searches"]
+_CALL_COUNTS = ["input_audio", "output_audio", "output_image", "reasoning", *_SEARCHES]
 _TIME = pl.Datetime("us", "UTC")
 _RATES: dict[str, Any] = (
     {"offer": pl.UInt32, "since": _TIME, "until": _TIME, "above": pl.Int64, "up_to": pl.Int64}
     | {"price_list": pl.String}
     | {f"{unit}_rate": pl.Float64 for unit in UNITS}
 )
-# The lists leave this out. OpenAI charges it for models released since 5 March 2026.
+# The lists leave this out. OpenAI charges it for models released since 5 March 2026, and Vertex for
+# Claude from 4.5 on.
 _REGIONAL_UPLIFT = 0.1
-_IS_REGIONAL = (pl.col("region") == "us") | (
-    pl.col("url").str.contains(r"^https://\w+\.api\.openai\.com")
-    & pl.col("model").str.contains(r"^gpt-(?:5\.[4-9]|[6-9])")
+_ON_REGIONAL_OPENAI = pl.col("url").str.contains(r"^https://\w+\.api\.openai\.com") & pl.col(
+    "model"
+).str.contains(r"^gpt-(?:5\.[4-9]|[6-9])")
+_ON_REGIONAL_VERTEX = pl.col("url").str.contains(
+    r"^https://(?:[\w-]+-aiplatform|aiplatform\.\w+\.rep)\.googleapis\.com"
+) & pl.col("model").str.contains(r"^claude-[a-z]+-(?:4[-.][5-9]\b|[5-9]\b)")
+_IS_REGIONAL = (pl.col("region") == "us") | _ON_REGIONAL_OPENAI | _ON_REGIONAL_VERTEX
+# Bedrock's price follows the inference profile that was asked for, which its reply does not name.
+_PRICED_MODEL = (
+    pl.when(pl.col("requested_model").str.contains(r"(?:^|/)global\.anthropic\."))
+    .then(pl.col("requested_model").str.extract(r"(global\.anthropic\..*)"))
+    .otherwise("model")
 )
 
 
@@ -38,6 +49,7 @@ def with_costs(calls: pl.DataFrame, own: Sequence[OwnPrice] = ()) -> pl.DataFram
     # A request that was refused, or never arrived, is not billed.
     kind = pl.col("error").struct.field("kind")
     is_unbilled = pl.col("usage").is_null() & kind.is_in(["http", "unreachable"])
+    has_unmetered = pl.col("usage").struct.field("unmetered").list.len() > 0
     priced_by = (
         pl.when(pl.col("source") == "replayed")
         .then(pl.lit("replayed"))
@@ -47,6 +59,8 @@ def with_costs(calls: pl.DataFrame, own: Sequence[OwnPrice] = ()) -> pl.DataFram
         .then(pl.lit("not billed"))
         .when(is_free & pl.col("price_list").ne_missing("yours"))
         .then(pl.lit("free"))
+        .when(pl.col("listed").is_not_null() & (pl.col("lacks_a_rate") | has_unmetered))
+        .then(pl.lit("in part"))
         .when(pl.col("listed").is_not_null())
         .then("price_list")
     )
@@ -59,7 +73,7 @@ def with_costs(calls: pl.DataFrame, own: Sequence[OwnPrice] = ()) -> pl.DataFram
         calls.join(_list_prices(calls, own), on="row", how="left", maintain_order="left")
         .with_columns(priced_by=priced_by)
         .with_columns(cost_usd=cost)
-        .drop("row", "listed", "price_list")
+        .drop("row", "listed", "price_list", "lacks_a_rate")
     )
 
 
@@ -79,7 +93,8 @@ def _list_prices(calls: pl.DataFrame, own: Sequence[OwnPrice]) -> pl.DataFrame:
     }
     dollars = pl.sum_horizontal(count * pl.col(f"{unit}_rate") for unit, count in counts.items())
     is_listed = pl.col("price_list") != "yours"
-    by_the_token = dollars - pl.col("web_searches") * pl.col("web_searches_rate")
+    by_the_token = dollars - pl.sum_horizontal(pl.col(n) * pl.col(f"{n}_rate") for n in _SEARCHES)
+    lacks_a_rate = ((pl.col(n) > 0) & pl.col(f"{n}_rate").is_null() for n in _SEARCHES)
     dollars += pl.when(is_listed & _IS_REGIONAL).then(by_the_token * _REGIONAL_UPLIFT).otherwise(0)
     return (
         passes.lazy()
@@ -97,6 +112,7 @@ def _list_prices(calls: pl.DataFrame, own: Sequence[OwnPrice]) -> pl.DataFrame:
                 dollars.filter(~pl.col("waived")).sum()
             ),
             price_list=pl.col("price_list").first(),
+            lacks_a_rate=pl.any_horizontal(lacks_a_rate).any(),
         )
         .collect()
     )
@@ -110,9 +126,12 @@ def _passes(calls: pl.DataFrame) -> pl.DataFrame:
     whole = calls.filter(pl.col("usage").is_not_null(), pl.col("model").is_not_null()).select(
         "row",
         "provider",
-        "model",
+        pl.when(pl.col("source") == "bridged")
+        .then("model")
+        .otherwise(_PRICED_MODEL)
+        .alias("model"),
         # Enough of the URL to tell price lists apart.
-        pl.col("url").str.extract(r"^([^/]*//(?:[^/?]*/?){1,6})"),
+        pl.col("url").str.extract(r"^([^/]*//(?:[^/?]*/?){1,7})"),
         usage.field(
             "service_tier", "speed", "region", "cache_write_12h", *_PASS_COUNTS, *_CALL_COUNTS
         ),

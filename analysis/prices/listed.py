@@ -13,7 +13,7 @@ from genai_prices import types
 from genai_prices.data import providers
 
 from reheard.analysis.prices.own import OwnPrice
-from reheard.traces.providers import is_known_provider
+from reheard.traces.providers import PROVIDERS
 
 UNITS = {
     # Our name: its name in the data, and the unit whose rate applies where it has none.
@@ -27,6 +27,7 @@ UNITS = {
     "output_image": ("output_image_mtok", "output"),
     "reasoning": ("output_reasoning_mtok", "output"),
     "web_searches": ("web_searches_kcount", None),
+    "file_searches": ("storage_searches_kcount", None),
     "requests": ("requests_kcount", None),
 }
 _STANDARD_TIERS = (None, "auto", "default", "standard", "on_demand")
@@ -34,9 +35,11 @@ _WORD = re.compile(r"[a-z]+|\d+")
 # What a model's name may carry without being another model: a date, a revision, a vendor.
 _DECORATION = re.compile(
     r"[-@_]20\d\d-?\d\d-?\d\d|-\d\d-(?:\d\d|20\d\d)\b|-\d{3,4}\b|-v\d(?::\d)?$|^.*/"
-    r"|[-@:](?:latest|preview|exp|beta|default)\b|^(?:[a-z]+\.)+(?=[a-z])"
+    r"|[-@:](?:latest|preview|exp|beta|default|customtools)\b|^(?:[a-z]+\.)+(?=[a-z])"
 )
 _NO_LIMIT = 2**62
+_FIRST_GPT_4O = date(2024, 5, 13), date(2024, 10, 2)
+"""While the bare name meant the first snapshot, at twice the price. The data has no such dates."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +71,10 @@ def _listed(offer: Offer) -> list[dict[str, Any]]:
 
 
 def _list_rates(offer: Offer) -> Iterator[dict[str, Any]]:
-    found = _find(offer.provider, offer.url, offer.model.lower())
+    name = offer.model.lower()
+    if name == "gpt-4o" and _FIRST_GPT_4O[0] <= offer.day < _FIRST_GPT_4O[1]:
+        name = "gpt-4o-2024-05-13"
+    found = _find(offer.provider, offer.url, name)
     if found is None:
         return
     provider, model, is_own_list = found
@@ -98,13 +104,15 @@ def _applies(price: OwnPrice, offer: Offer) -> bool:
 
 def _rates(
     given: Mapping[str, Decimal | types.TieredPrices | None], prompt: int
-) -> dict[str, float]:
-    rates: dict[str, float] = {}
+) -> dict[str, float | None]:
+    rates: dict[str, float | None] = {}
     for unit, (name, fallback) in UNITS.items():
         price = given[unit]
         if isinstance(price, types.TieredPrices):
             price = [price.base, *(tier.price for tier in price.tiers if prompt > tier.start)][-1]
-        if price is None:
+        if price is None and unit.endswith("_searches"):
+            rates[f"{unit}_rate"] = None
+        elif price is None:
             rates[f"{unit}_rate"] = rates[f"{fallback}_rate"] if fallback else 0.0
         else:
             rates[f"{unit}_rate"] = float(price / (10**6 if name.endswith("mtok") else 10**3))
@@ -119,7 +127,8 @@ def _find(
     provider = next((p for p in providers if url and re.match(p.api_pattern, url)), None)
     provider = provider or next((p for p in providers if p.id == provider_name), None)
     is_own_list = provider is not None
-    if provider is None and not is_known_provider(provider_name or ""):
+    host = PROVIDERS.get(provider_name or "")
+    if provider is None and (host is None or host.resells or not host.hosts):
         # A gateway, or a log that names no host: the list of the model's maker is all there is.
         vendor, _, bare = name.rpartition("/")
         provider, name = _vendor(vendor), bare

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     multiple=True,
     callback=options.listed,
     metavar="KEY,...",
-    help="Any of tool, model, task, run, result, provider, thread, day, or a label's name.  "
-    "[default: tool,model]",
+    help="Any of tool, model, task, run, result, project, provider, thread, day, week, month, "
+    "or a label's name.  [default: tool,model]",
 )
 @click.option(
     "--details", is_flag=True, help="Add passes, cache rates, latency and wasted dollars."
@@ -27,10 +27,16 @@ if TYPE_CHECKING:
 @click.option(
     "--compare", metavar="KEY", help="Pair the runs by task, and compare this key's values."
 )
-@click.option(
-    "--since", callback=options.moment, metavar="TIME", help="Such as 2026-03-31 (UTC) or 7d."
-)
+@click.option("--since", callback=options.moment, metavar="TIME", help="Such as 2026-03-31 or 7d.")
 @click.option("--until", callback=options.moment, metavar="TIME", help="A day counts whole.")
+@click.option(
+    "--timezone",
+    default="UTC",
+    is_eager=True,
+    callback=options.zone,
+    metavar="ZONE",
+    help="Where days begin, such as Europe/Berlin.  [default: UTC]",
+)
 @click.option(
     "--where", multiple=True, callback=options.pairs, metavar="KEY=VALUE", help="Only such calls."
 )
@@ -53,6 +59,7 @@ def cost(
     compare: str | None,
     since: datetime | None,
     until: datetime | None,
+    timezone: str,
     where: dict[str, str],
     reruns: bool,
     as_model: str | None,
@@ -67,6 +74,7 @@ def cost(
 
     \b
       reheard cost last
+      reheard cost --by month,project --timezone Europe/Berlin
       reheard cost runs/ --by model,task --format json
       reheard cost runs/ --compare tool
     """
@@ -75,7 +83,9 @@ def cost(
     from reheard.traces.store.find import find_runs
 
     what_if = WhatIf(as_model=as_model, perfect_cache=perfect_cache, keep_outputs=keep_outputs)
-    bill = cost_views.bill_of(find_runs(*names), prices, what_if, count_reruns=reruns)
+    bill = cost_views.bill_of(
+        find_runs(*names), prices, what_if, count_reruns=reruns, timezone=timezone
+    )
     bill = bill.within(since, until, where)
     if compare:
         cost_views.print_comparisons(bill, compare, format)

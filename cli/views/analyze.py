@@ -1,5 +1,6 @@
 """How one run looks, round by round."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -18,6 +19,9 @@ _ACTION_WIDTH = 26
 
 def print_analysis(bill: Bill, format: str) -> None:
     rows = analyze(bill)
+    repairs = dict(bill.calls.select("seq", "repairs").iter_rows())
+    for row in rows:
+        row["repaired"] = [repair["kind"] for repair in repairs[row["seq"]]]
     if format in ("json", "csv"):
         print_rows(rows, [Column("round")], format)
         return
@@ -31,6 +35,10 @@ def print_analysis(bill: Bill, format: str) -> None:
     columns = [Column("round", is_number=True), Column("curve", "tokens"), *TOKENS, COST]
     print_rows(shown, [*columns, Column("action")], format)
     notices.echo("\n░ cached  ▒ fresh  █ output")
+    if repaired := [each for each in repairs.values() if each]:
+        kinds = Counter(repair["kind"] for each in repaired for repair in each).most_common()
+        replies = counted(len(repaired), "reply", "replies")
+        notices.echo(f"\n{replies} repaired: {', '.join(f'{n} {kind}' for kind, n in kinds)}")
     escape = markdown_inline if format == "markdown" else one_line
     for title, notes in _where_it_went(rows):
         if notes:

@@ -21,16 +21,18 @@ _DETAILS = [
     Column("cache_hit_rate", "hits", "{:.0%}".format, is_number=True),
     Column("sent_before_rate", "resent", "{:.0%}".format, is_number=True),
     Column("first_token_ms", "first token", "{:,.0f} ms".format, is_number=True),
+    Column("repaired", show=tables.count, is_number=True, optional=True),
     Column("wasted_cost_usd", "wasted", dollars, is_number=True),
 ]
 
 
 def bill_of(
     runs: Sequence[Run],
-    prices: Sequence[OwnPrice] = (),
+    prices: Sequence[OwnPrice] | None = None,
     what_if: WhatIf | None = None,
     *,
     count_reruns: bool = False,
+    timezone: str = "UTC",
 ) -> Bill:
     """Prices the runs behind a progress bar."""
     return Bill(
@@ -38,6 +40,7 @@ def bill_of(
         prices,
         what_if,
         count_reruns=count_reruns,
+        timezone=timezone,
         progress=lambda steps, total: notices.progress(steps, "Pricing", total),
     )
 

@@ -37,7 +37,7 @@ def test_runs_are_paired_by_task():
     assert [pair[key] for key in ("tasks", "wins", "losses", "ties")] == [10, 7, 2, 1]
     assert pair["only_second"] == ["t7", "t9"]
     # By hand: (7.5 - 2.5) / 12, give or take 1.96 * sqrt(10 - 25 / 12) / 12.
-    expected = {"tasks": 10, "mean": 0.5, "low": -0.0429, "high": 0.8762}
+    expected = {"tasks": 10, "mean": 0.5, "low": -0.0429, "high": 0.8762, "p_value": 92 / 512}
     assert pair["pass_rate"] == pytest.approx(expected, abs=1e-4)
     assert pair["cost_usd"]["mean"] == 0
 

@@ -59,7 +59,7 @@ def claude_call(model="claude-sonnet-4-5", started=NEW_YEAR_2026, **usage):
         (openai_call("gpt-4o-free"), 0),
         (openai_call("hy3"), None),
         (openai_call("gpt-4o-turbo-max"), None),
-        (openai_call("gpt-4o", "https://opencode.ai/zen/v1/chat/completions"), None),
+        (openai_call("gpt-4o", "https://opencode.ai/zen/v1/chat/completions"), 2.5),
         (openai_call("gpt-4o", "http://localhost:1/chat/completions"), 2.5),
         (openai_call("mistral:7b", "http://localhost:1/chat/completions"), None),
         (claude_call("claude-sonnet-4-9", input_tokens=1), None),
