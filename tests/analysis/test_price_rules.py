@@ -145,3 +145,9 @@ def test_periods_follow_the_time_zone():
 def test_a_label_named_project_keeps_its_meaning():
     run = conversation("run", ["One"], labels={"project": "mine"}, workspace="/srv")
     assert Bill([run]).by(["project"])["project"].to_list() == ["mine"]
+
+
+def test_embeddings_are_priced():
+    request = {"model": "text-embedding-3-small", "input": "a"}
+    reply = {"usage": {"prompt_tokens": 1_000_000, "total_tokens": 1_000_000}}
+    assert spend_on("https://api.openai.com/v1/embeddings", reply, request).cost_usd == 0.02

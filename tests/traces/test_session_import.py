@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import polars as pl
 import pytest
 import zstandard
 from hypothesis import given, settings
@@ -77,8 +78,6 @@ def test_a_fork_is_whole_by_itself_and_every_table_counts_its_copies_once():
     assert [spend.calls for spend in Bill(runs).each_run()] == [3, 1]
     assert (Bill(runs[1:]).total().calls, len(calls_frame(runs))) == (3, 4)
     reheard("export", "runs", "--to", "parquet", "-o", "calls.parquet")
-    import polars as pl
-
     assert pl.read_parquet("calls.parquet")["input"].sum() == 4000
 
 
