@@ -148,7 +148,10 @@ def read_file(path: Path) -> LogFile:
 def first_records(path: Path) -> Iterator[Object]:
     """Yields a file's objects for as long as they are asked for, reading no more than it must."""
     with opened(path) as stream:
-        for line in iter(partial(stream.readline, MAX_LOG_BYTES), b""):
+        check_size(path, path.stat().st_size, MAX_LOG_BYTES)
+        size = 0
+        for line in iter(partial(stream.readline, MAX_LOG_BYTES + 1), b""):
+            check_size(path, size := size + len(line), MAX_LOG_BYTES)
             line = line.removeprefix(codecs.BOM_UTF8).strip()
             if line in (b"{", b"[") or line.startswith(b"[{") or b"\r" in line:
                 yield from read_file(path).records()
