@@ -19,7 +19,7 @@ from reheard.replay.repair import ReplyRepairer
 from reheard.traces import Reply, Tool
 from reheard.traces.schema.messages import Prompt
 
-CALLS = 300
+CALLS = 100
 FORGE = """
 import json, sys
 from forge.prompts.templates import rescue_tool_call

@@ -22,7 +22,7 @@ from reheard.proxy.routing.url import Url
 from reheard.traces.ingest.capture import Exchange
 from reheard.traces.schema.call import Header, Repair
 from reheard.traces.schema.messages import Prompt
-from reheard.traces.translate import read_request, streaming_reader
+from reheard.traces.translate import read_without_history, streaming_reader
 from reheard.traces.translate.edit import EDITORS
 from reheard.traces.translate.edit.base import Repairer
 from reheard.traces.wires import Reading, Wire
@@ -87,7 +87,9 @@ class RepairFilter:
             log.warning("replies on the %s wire are recorded, but not repaired", wire.name)
             return None
         try:
-            prompt, options = read_request(wire, as_object(request.content()[1]), unquote(url.path))
+            prompt, options = read_without_history(
+                wire, as_object(request.content()[1]), unquote(url.path)
+            )
             repairer = settings.repairer_for(prompt)
         except Exception as error:
             _log_fault(error)

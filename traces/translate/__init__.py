@@ -2,9 +2,10 @@
 needs one module here to be a tool's, and one in `upstream/` to be an upstream's."""
 
 from collections.abc import Callable
+from itertools import takewhile
 from typing import NamedTuple
 
-from reheard.common.jsonutil import Object
+from reheard.common.jsonutil import Object, as_object, as_objects
 from reheard.traces.schema.messages import Prompt
 from reheard.traces.translate import anthropic, chat, gemini, responses
 from reheard.traces.translate.base import Notes, Options, Writer
@@ -13,7 +14,13 @@ from reheard.traces.translate.upstream.responses import CallStreamingReader
 from reheard.traces.wires import Wire
 from reheard.traces.wires.reader import Reader
 
-__all__ = ["TOOL_WIRES", "UPSTREAM_WIRES", "read_request", "streaming_reader"]
+__all__ = [
+    "TOOL_WIRES",
+    "UPSTREAM_WIRES",
+    "read_request",
+    "read_without_history",
+    "streaming_reader",
+]
 
 
 class ToolWire(NamedTuple):
@@ -37,6 +44,21 @@ def read_request(
     """Reads a tool's request into the neutral form. This uses up `body`."""
     options = TOOL_WIRES[wire.name].simplify(body, path, set() if notes is None else notes)
     return wire.read_request(body, path), options
+
+
+def read_without_history(wire: Wire, body: Object, path: str) -> tuple[Prompt, Options]:
+    """As `read_request`, but of the conversation it reads only the last message, which is quick."""
+    request = as_object(body.get("request")) or body
+    for key in request.keys() & {"messages", "input", "contents"}:
+        if items := as_objects(request[key]):
+            leading = list(takewhile(_is_instruction, items))
+            rest = items[len(leading) :]
+            request[key] = [*leading, *(it for it in rest[:-1] if "tools" in it), *rest[-1:]]
+    return read_request(wire, body, path)
+
+
+def _is_instruction(item: Object) -> bool:
+    return item.get("role") in ("system", "developer") or "tools" in item
 
 
 def streaming_reader(wire: Wire) -> Reader:
