@@ -36,7 +36,7 @@ class UpstreamCall:
         self._held = b""
         """The start of a response, until its status shows that the tool is to get it."""
         self._adaptation = shared.bridge.adaptation_for(wire)
-        self._repair = self._new_repair() if shared.repair else None
+        self._repair: RepairFilter | None = None
         self._idle_reply: bytes | None = None
         """Once the model has been nudged: the response that the tool gets if that does not help."""
         self._idleness = ""
@@ -59,6 +59,12 @@ class UpstreamCall:
             self._pending = None
             self.outgoing, self.tap = self._prepare()
         return True
+
+    def was_sent(self) -> None:
+        """Reads the request for the repair, now that this no longer delays the model."""
+        settings, wire = self._shared.repair, self._wire
+        if settings and wire and self._repair is None:
+            self._repair = RepairFilter.for_request(settings, wire, self._request, self._url)
 
     def receive(self, data: bytes) -> bytes | None:
         """Returns the tool's bytes for the server's, or None: send `outgoing` again."""
@@ -137,7 +143,7 @@ class UpstreamCall:
         self._record_withheld(repair, self.tap, f"{idleness}, after which the model was nudged")
         self._exchange.queued = repair.tap.elapsed()
         self._request = repair.nudged(self._request)
-        self._repair = self._new_repair()
+        self._repair = None
         self._must_ask_budget = self._shared.over_budget is not None
         self._try_again(self.tap)
         return None
@@ -160,12 +166,6 @@ class UpstreamCall:
             if tap.exchange.status == HTTPStatus.OK:
                 self._adaptation.succeeded()
 
-    def _new_repair(self) -> RepairFilter | None:
-        settings, wire = self._shared.repair, self._wire
-        if settings is None or wire is None:
-            return None
-        return RepairFilter.for_request(settings, wire, self._request, self._url)
-
     def _is_billed(self) -> bool:
         if self._wire:
             return True
@@ -177,7 +177,8 @@ class UpstreamCall:
         request, bridge, exchange = self._request, self._shared.bridge, self._exchange
         if self._wire and request.wants_websocket:  # compressed frames could not be read
             request = request.without("sec-websocket-extensions")
-        if self._repair:  # nor could a compressed stream be repaired as it comes
+        may_repair = self._wire is not None and self._shared.repair is not None
+        if may_repair:  # nor could a compressed stream be repaired as it comes
             request = request.without("accept-encoding")
         try:
             outgoing = bridge.prepare(request, self._url, self._wire, self._adaptation)
@@ -190,7 +191,7 @@ class UpstreamCall:
             exchange.secrets.append(bridge.key)
         # Another host's 401 is no reason to renew the upstream's key, or to send a request twice.
         self._may_renew_key &= bridge.is_upstream(self._url)
-        if not (outgoing.is_rewritten or self._may_renew_key or self._repair):
+        if not (outgoing.is_rewritten or self._may_renew_key or may_repair):
             return outgoing, None
         tap = ResponseTap(outgoing.request, outgoing.url, keep_body=outgoing.is_rewritten)
         if outgoing.is_rewritten:

@@ -248,6 +248,8 @@ class Relay(layer.Layer):
             via = None if plain_proxy else proxy
             upstream = yield from self._open(origin, tls=origin.scheme == "https", via=via)
         yield from self._drive(upstream, Send(request.addressed_to(url, plain_proxy)))
+        if self._call:
+            self._call.was_sent()
 
     def _connect(self, origin: Origin) -> Commands:
         router = self._shared.router

@@ -28,6 +28,7 @@ def test_the_demo_tells_its_stories(has_sandbox, monkeypatch, tmp_path, request)
         "FAIL -> PASS, exact",
         "round 8 would have passed",
         "ends on a stall",
+        "recorded repaired: 8 calls, 7 repaired, PASS",
         "plain-fences: PASS 0/1\nbuiltin: PASS 1/1",
     ):
         assert told in shown

@@ -4,6 +4,7 @@ import json
 import random
 import threading
 from itertools import pairwise, product
+from pathlib import Path
 
 import httpx
 import pytest
@@ -11,8 +12,9 @@ from provider import chat_stream, delta, response, sse, streamed
 from support import commit_all, reheard, reheard_json, serving, write
 from test_bridge import WIRES, Clients
 
+from reheard.lab.demo import stories
 from reheard.replay.repair import ReplyRepairer
-from reheard.traces import Reply, Run, Tool, ToolCall, Usage
+from reheard.traces import Reply, Run, Tool, ToolCall, Usage, find_runs
 from reheard.traces.schema.messages import Prompt
 from reheard.traces.translate import TOOL_WIRES
 from reheard.traces.translate.base import Answer
@@ -276,3 +278,16 @@ def test_a_run_says_what_it_lost_and_a_rerun_with_repair_recovers_it(provider):
     done = reheard("rerun", "../run", "--out", "../again", "--repair", cwd="work")
     assert ("1 reply repaired" in done.stderr, len(provider.seen)) == (True, 3)
     assert Run("again").summary.outcome.after == "pass"
+
+
+@pytest.mark.slow
+def test_a_suite_holds_one_tool_with_and_without_repair(provider, bubblewrap):
+    provider.script([stories.GLUED_FENCE[2], "All done."])
+    stories.write_task(Path("half"))
+    command = 'command = "reheard agent --parser commonmark Go"'
+    suite = f'tasks = ["half"]\nupstream = "{provider.url}"\n[tools.plain]\n{command}\n[tools.repaired]\n{command}\nrepair = true\n'
+    reheard("grid", write("suite.toml", suite), "--out", "grid")
+    assert {run.summary.tool: run.summary.result for run in find_runs("grid")} == {
+        "plain": "fail",
+        "repaired": "pass",
+    }
