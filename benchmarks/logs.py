@@ -7,6 +7,7 @@ import json
 import os
 import random
 import shutil
+import subprocess
 import sysconfig
 import uuid
 from datetime import UTC, datetime, timedelta
@@ -130,6 +131,7 @@ def main() -> None:
     heading("Logs", "When", *(f"{name}, s" for name in COMMANDS), "reheard's memory", words=2)
     numbers, written = count(), 0
     for megabytes in map(int, os.environ.get("LOG_MEGABYTES", "300 3000").split()):
+        subprocess.run([AGENTSVIEW, "daemon", "stop"], capture_output=True, check=False)
         for folder in ".local", ".agentsview":
             shutil.rmtree(HOME / folder, ignore_errors=True)
         while written < megabytes * 10**6:
