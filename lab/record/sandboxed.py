@@ -121,6 +121,7 @@ def _enforce_limits(workspace: Workspace, launcher: Launcher) -> None:
     while launcher.returncode is None:
         if limit := monitor.check():
             log.warning("the tool was ended: %s", limit)
+            sandbox.isolation.kill_inside(launcher.pid)
             launcher.kill()
             return
         time.sleep(0.05)

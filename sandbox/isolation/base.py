@@ -92,6 +92,10 @@ class Isolation(ABC):
         """Returns the id of a process in the sandbox's network, once there is one."""
         return None
 
+    def kill_inside(self, launcher: int) -> None:
+        """Kills the processes under a running launcher at once, where that can be done."""
+        return
+
     def stop(self, layout: Layout) -> None:
         """Ends whatever outlives a launcher that was killed."""
         return

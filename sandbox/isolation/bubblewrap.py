@@ -1,6 +1,7 @@
 """The default sandbox on Linux: the host's programs, in namespaces of their own."""
 
 import os
+import signal
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
@@ -58,6 +59,13 @@ class Bubblewrap(Isolation):
     def process_inside(self, layout: Layout, launcher: int) -> int | None:
         return self._first_process(launcher)
 
+    def kill_inside(self, launcher: int) -> None:
+        """They would die with their first process, but a fork bomb keeps that one from running."""
+        first = self._children.pop(launcher, None)
+        with suppress(OSError, psutil.Error):
+            if first and psutil.Process(first).ppid() == launcher and os.getpgid(first) == first:
+                os.killpg(first, signal.SIGKILL)
+
     def _first_process(self, launcher: int) -> int | None:
         if launcher not in self._children:
             with suppress(psutil.Error, IndexError):
@@ -87,13 +95,12 @@ def _mounts(layout: Layout) -> dict[Path, list[str | Path]]:
 
 
 def _usage_under(root: Path) -> Usage:
+    """Avoids each process's `stat` file, which waits for a lock that a fork bomb holds."""
     threads = pages = 0
-    for entry in os.scandir(root / "proc"):
-        if entry.name.isdigit():
-            with suppress(OSError):  # it has ended
-                fields = Path(entry.path, "stat").read_bytes().rpartition(b")")[2].split()
-                threads += int(fields[17])
-                pages += int(fields[21])
+    for folder in [entry.path for entry in os.scandir(root / "proc") if entry.name.isdigit()]:
+        with suppress(OSError, IndexError):  # it has ended
+            threads += max(Path(folder, "task").stat().st_nlink - 2, 1)
+            pages += int(Path(folder, "statm").read_bytes().split()[1])
     in_memory_files = 0
     for folder in root, root / "dev":  # each is a tmpfs
         space = os.statvfs(folder)

@@ -154,6 +154,7 @@ class Shell:
         if not self.is_running:
             return
         self.is_running = False
+        self._isolation.kill_inside(self._process.pid)
         self._isolation.stop(self._layout)
         kill_group(self._process)
         with suppress(BrokenPipeError), self._process:
