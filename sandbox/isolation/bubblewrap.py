@@ -102,8 +102,8 @@ def _usage_under(root: Path) -> Usage:
             threads += max(Path(folder, "task").stat().st_nlink - 2, 1)
             pages += int(Path(folder, "statm").read_bytes().split()[1])
     in_memory_files = 0
-    for folder in root, root / "dev":  # each is a tmpfs
-        space = os.statvfs(folder)
+    for mount in root, root / "dev":  # each is a tmpfs
+        space = os.statvfs(mount)
         in_memory_files += (space.f_blocks - space.f_bfree) * space.f_frsize
     return Usage(processes=threads, memory=pages * os.sysconf("SC_PAGE_SIZE") + in_memory_files)
 
