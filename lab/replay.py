@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reheard.common.parallel import Workers, cores, processes
-from reheard.replay.diff import Comparison, Replayed
+from reheard.replay.diff import ParserPair, Replayed
 from reheard.replay.parsers.specs import Loader
 from reheard.traces.schema.outcome import State
 from reheard.traces.store.run import Run
@@ -107,7 +107,7 @@ def replay(
         if guard or guard_baseline:
             loader = Loader(python, parser_seconds, "guard")
             guards = stack.enter_context(loader.open_pair(guard or "builtin", guard_baseline))
-        pair = Comparison(*parsers, guards)
+        pair = ParserPair(*parsers, guards)
         with pair.replaying(runs, keep_turns=rescorer is not None) as replaying:
             from reheard.analysis.bill import Bill  # slow to load, so while the workers work
 
@@ -147,7 +147,7 @@ def rescore(
     return replay(runs, parser, baseline, rescorer=rescorer)
 
 
-def _totals(pair: Comparison, results: Sequence[Replayed]) -> Totals:
+def _totals(pair: ParserPair, results: Sequence[Replayed]) -> Totals:
     changes = Counter[str](it.change for one in results for it in one.differences)
     changes.update(it.change for one in results for it in one.guard_differences)
     return Totals(

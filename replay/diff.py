@@ -77,7 +77,7 @@ class Replayed:
 
 
 @dataclass(frozen=True, slots=True)
-class Comparison:
+class ParserPair:
     parser: Parser
     baseline: Parser
     guards: tuple[Parser, Parser] | None = None

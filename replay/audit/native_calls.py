@@ -47,7 +47,7 @@ def _fault(call: ToolCall, tools: Sequence[Tool], result: str) -> str | None:
         return f"{call.name}: arguments are not JSON"
     if not named:
         return f"{call.name}: arguments do not fit" if _INVALID_INPUT.match(result) else None
-    misfits = [_misfit(arguments, tool.parameters, was_refused=_refuses(result)) for tool in named]
+    misfits = [misfit(arguments, tool.parameters, was_refused=_refuses(result)) for tool in named]
     return f"{call.name}: {misfits[0]}" if all(misfits) else None
 
 
@@ -60,7 +60,7 @@ def _is_named(tool: Tool, name: str) -> bool:
     return name == tool.name or (tool.namespace is not None and name in qualified)
 
 
-def _misfit(arguments: Any, schema: str, *, was_refused: bool) -> str | None:
+def misfit(arguments: Any, schema: str, *, was_refused: bool) -> str | None:
     if not isinstance(arguments, dict):
         return "arguments are not an object"
     validator = _validator(schema)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from reheard.common.jsonutil import Object, as_object, loads_or_none
-from reheard.replay.audit.native_calls import _misfit
+from reheard.replay.audit.native_calls import misfit
 from reheard.replay.dialects.argument_types import typed_arguments
 from reheard.replay.dialects.base import DeclaredText
 from reheard.replay.dialects.literals import scan
@@ -40,7 +40,7 @@ def repair_arguments(calls: Sequence[ToolCall], tools: Mapping[str, Tool]) -> Ed
 
 
 def _fits(arguments: Any, tool: Tool) -> bool:
-    return _misfit(arguments, tool.parameters, was_refused=False) is None
+    return misfit(arguments, tool.parameters, was_refused=False) is None
 
 
 def _parsed(given: Any) -> Object | None:

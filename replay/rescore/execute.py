@@ -88,6 +88,10 @@ class Rescorer:
         if obstacle := _obstacle(replayed):
             return inconclusive(recorded, obstacle)
         calls = list(run.calls())
+        if any(call.repairs for call in calls):
+            return inconclusive(
+                recorded, "the tool acted on repaired replies; use `rerun --repair`"
+            )
         profile = profile_of(
             run.summary, opening_of(calls, replayed.turns[0].turn.call.thread), setup
         )

@@ -11,6 +11,7 @@ from support import reheard
 from reheard.traces import Run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_sandbox", [True, False])
 def test_the_demo_tells_its_stories(has_sandbox, monkeypatch, tmp_path, request):
     if has_sandbox:

@@ -79,6 +79,7 @@ def project(provider, bubblewrap, monkeypatch, tmp_path):
     return provider
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize("source", SOURCES)
 def test_each_command_works(source, project):

@@ -200,6 +200,7 @@ def test_real_runs_replay_and_audit(corpus, model, rounds, recovered, dollars, w
     assert dropped == rejected
 
 
+@pytest.mark.slow
 def test_every_log_imports_with_its_replies(corpus):
     skipped = ("swebench-report", "mini-swe-agent-1", "claude-tap-trace", "tomo-labs-proxy-trace")
     logs = [row for row in rows_of(corpus / "runs/MANIFEST.jsonl") if row["format"] not in skipped]

@@ -39,6 +39,7 @@ def repository():
     commit_all("repo")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("repository", "bubblewrap")
 def test_a_snapshot_goes_with_the_last_run_that_uses_it(home, provider):
     own = write("repo/own.txt", "in the first run")
@@ -71,6 +72,7 @@ def test_a_snapshot_goes_with_the_last_run_that_uses_it(home, provider):
     assert (kept(home), find_runs(), list((home / "runs").iterdir())) == ("", [], [])
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("bubblewrap")
 def test_a_tasks_setup_and_hidden_files_go_too(home):
     task = stories.write_task(Path("half")) / "task.toml"
@@ -83,6 +85,7 @@ def test_a_tasks_setup_and_hidden_files_go_too(home):
     assert (kept(home), list(home.glob("setups/*"))) == ("", [])
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("repository")
 def test_snapshots_in_use_are_left_for_the_next_time(home):
     recorded("old")

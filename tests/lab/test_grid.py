@@ -53,6 +53,7 @@ def results(rows):
     return [(row["tool"], row["result"], row["calls"]) for row in rows]
 
 
+@pytest.mark.slow
 def test_an_outage_is_no_fail_and_only_it_is_paid_for_again(suite, provider):
     provider.script([FIX, "Done."])
     working = provider.answer
@@ -78,6 +79,7 @@ def test_an_outage_is_no_fail_and_only_it_is_paid_for_again(suite, provider):
     assert (rows[0]["model"], rows[0]["task"], rows[0]["cost_usd"]) == ("gpt-4o", "half", 0.007)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", ["3 calls", "$0.01", "3k tokens"])
 def test_a_budget_stops_the_spending_in_mid_cell(suite, provider, budget):
     provider.script(["```sh\nls\n```"])
@@ -88,6 +90,7 @@ def test_a_budget_stops_the_spending_in_mid_cell(suite, provider, budget):
     )
 
 
+@pytest.mark.slow
 def test_a_bad_suite_or_tool_is_named(suite):
     text = suite.read_text()
     suite.write_text(text.replace("upstream", "upstraem"))
@@ -98,6 +101,7 @@ def test_a_bad_suite_or_tool_is_named(suite):
     assert "no such program" in reheard_json("grid", suite)[0]["error"]
 
 
+@pytest.mark.slow
 def test_a_cell_is_run_again_if_its_tool_or_task_changes_but_not_its_key(suite, provider):
     provider.script([FIX, "Done."])
     suite.write_text(suite.read_text() + 'env = { MY_TOKEN = "first-token-1" }\n')
@@ -115,6 +119,7 @@ def test_a_cell_is_run_again_if_its_tool_or_task_changes_but_not_its_key(suite, 
     assert calls_after(Path("suite/tasks/half/hidden/check.py"), "3.5", "3.50") == 3
 
 
+@pytest.mark.slow
 def test_a_cell_is_run_again_if_its_tools_code_changes(suite, provider):
     provider.script([FIX, "Done."])
     write("suite/tools/agent.py", "import os, choice\nos.execvp('reheard', choice.WORDS)")

@@ -221,6 +221,7 @@ def saved_on_windows(file):
     file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n\r\n"))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("bubblewrap")
 def test_files_from_windows_under_an_odd_path_give_the_same_results(provider, monkeypatch):
     provider.script(["```sh\nsed -i 's,//,/,' calc.py```", "Done."])

@@ -144,6 +144,7 @@ def test_a_grader_that_fails_for_another_reason_is_no_control():
     assert story.outcome("--mount", data)["after"] == "pass"
 
 
+@pytest.mark.slow
 def test_a_grader_that_passes_now_and_then_gives_no_flip():
     check = "import os, random; assert os.path.exists('notes') and random.random() < 0.3"
     story = Story([dropped("touch notes")], files={"check.py": check})
@@ -152,6 +153,7 @@ def test_a_grader_that_passes_now_and_then_gives_no_flip():
     assert "pass" not in [outcome["after"] for outcome in outcomes]
 
 
+@pytest.mark.slow
 def test_equal_workspaces_are_graded_once_and_a_second_replay_runs_nothing_again():
     story = Story(
         [block("date +%N"), dropped("cat /proc/sys/kernel/random/uuid"), LOOK],
@@ -175,6 +177,18 @@ def test_each_round_shows_a_passing_workspace_that_was_lost():
     assert grades == ["fail", "pass", "pass", "fail", "fail"]
     shown = reheard("replay", story.run, "--execute", "--each-round", *PARSERS).stdout
     assert "held a passing workspace at rounds 2, 3, and then lost it" in shown
+
+
+def test_a_run_whose_replies_were_repaired_has_no_control(provider):
+    story = Story([dropped(FIX)])
+    provider.answer = story.answer
+    options = "--repair", "--out", story.run, "--upstream", provider.url, "--grade", CHECK
+    reheard("record", *options, "--", PYTHON, AGENT, "strict", "fresh", "tags", cwd=story.folder)
+    outcome = story.outcome()
+    assert (claim(outcome), "repaired" in outcome["reason"]) == (
+        ("pass", None, "inconclusive"),
+        True,
+    )
 
 
 def test_a_bare_string_runs_in_the_language_of_its_block():

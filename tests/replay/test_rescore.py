@@ -78,6 +78,7 @@ def reran(*words, code=0):
     return outcome and (outcome.before, outcome.after, outcome.evidence), done.stderr
 
 
+@pytest.mark.slow
 def test_the_glued_fence_goes_from_fail_to_pass(record):
     run = record(stories.GLUED_FENCE, "--parser", "commonmark")
     recorded = {path: path.read_bytes() for path in run.folder.iterdir()}
@@ -101,6 +102,7 @@ def test_the_glued_fence_goes_from_fail_to_pass(record):
     assert [call.status for call in Run("again").calls()] == [200, 200, 200, 403]
 
 
+@pytest.mark.slow
 def test_the_patch_in_round_8_was_right_and_never_ran(record):
     record(stories.DIALECT, "--parser", "commonmark", "--max-rounds", "8", code=75)
     assert executed() == ("fail", "pass", "open-loop", [8])
@@ -114,6 +116,7 @@ def test_pass_to_fail_is_not_claimed_on_stale_replies(record):
     assert reran("--", *agent(*worse))[0] == ("pass", None, "inconclusive")
 
 
+@pytest.mark.slow
 def test_a_stall_is_inconclusive_until_the_real_model_settles_it(record, provider):
     record([*stories.STALL, block(FIX), DONE], "--guard", "none", stop=False)
     assert executed() == ("fail", None, "inconclusive", [])
@@ -282,6 +285,7 @@ def test_volatile_fields(one, other, alike):
     assert (mask_volatile(one) == mask_volatile(other)) is alike
 
 
+@pytest.mark.slow
 def test_the_real_mini_swe_agent_is_recorded_replayed_and_rerun(tmp_path):
     mini = release("mini-swe-agent==1.17.5")
     stories.write_task(Path("half"))
