@@ -122,6 +122,7 @@ def test_the_calls_in_peers_tests_become_native_and_leave_no_markup(corpus, prov
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(1800)
 def test_the_real_mini_swe_agent_passes_a_failed_task_when_rerun_with_repair(corpus, tmp_path):
     mini = release("mini-swe-agent==1.17.5")
     log = corpus / "runs/mini-swe-agent/gpt-5-nano/sphinx-doc__sphinx-10323.traj.json"
