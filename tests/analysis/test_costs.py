@@ -114,7 +114,8 @@ MODELS = [
     if model.get_prices(datetime.now(UTC)).input_mtok
 ]
 COUNT = st.integers(0, 400_000)
-MOMENT = st.integers(1_700_000_000, 1_800_000_000)
+# From October 2024. Before that, gpt-4o had a price that genai-prices lacks; see test_price_rules.
+MOMENT = st.integers(1_728_000_000, 1_800_000_000)
 
 
 @given(st.lists(st.tuples(st.sampled_from(MODELS), MOMENT, COUNT, COUNT, COUNT, COUNT), min_size=5))

@@ -15,11 +15,7 @@ from reheard.traces.wires.openai_usage import read_usage
 from reheard.traces.wires.reader import ChoiceDraft, Reader, ToolCallDraft, error_message
 
 _CALLS = ("function_call", "custom_tool_call")
-_BUILT_IN_CALLS = {
-    "shell_call": "action",
-    "local_shell_call": "action",
-    "apply_patch_call": "operation",
-}
+_BUILT_IN_CALLS = {"shell_call": "action", "apply_patch_call": "operation"}
 """Calls that the tool performs, each with the field that holds its arguments."""
 _BILLED_ON_TOP = ("image_generation_call", "code_interpreter_call")
 LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
