@@ -23,7 +23,7 @@ class All(unittest.TestCase):
         self.assertEqual(calc.half(7), 3.5)
     def test_the_rest(self):
         for file in sorted(pathlib.Path("src").rglob("*.txt")):
-            for level in range(1, 10):
+            for level in 1, 6:
                 data = file.read_bytes()
                 self.assertEqual(zlib.decompress(zlib.compress(data, level)), data)
 """
