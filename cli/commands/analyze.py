@@ -26,4 +26,4 @@ def analyze(name: str, prices: "list[OwnPrice]", format: str) -> None:
 
     bill = cost_views.bill_of([open_run(name)], prices)
     analyze_view.print_analysis(bill, format)
-    cost_views.say_caveats(bill)
+    cost_views.print_caveats(bill)

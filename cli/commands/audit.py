@@ -38,5 +38,5 @@ def audit(names: tuple[str, ...], by: list[str], prices: "list[OwnPrice]", forma
     from reheard.cli.views.audit import print_audit
     from reheard.traces.store.find import find_runs
 
-    with_progress = partial(notices.spreading, doing="Auditing")
+    with_progress = partial(notices.map_with_progress, doing="Auditing")
     print_audit(audit_runs(find_runs(*names), prices, mapper=with_progress), by, format)

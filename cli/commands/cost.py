@@ -91,4 +91,4 @@ def cost(
         cost_views.print_comparisons(bill, compare, format)
     else:
         cost_views.print_costs(bill, by or ["tool", "model"], format, details=details)
-    cost_views.say_caveats(bill)
+    cost_views.print_caveats(bill)

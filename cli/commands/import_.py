@@ -37,7 +37,7 @@ def import_(paths: tuple[Path, ...], out: Path | None) -> None:
     out = out or private_folder("runs")
     bundles = [path for path in paths if _is_bundle(path)]
     logs = find_logs([path for path in paths if path not in bundles]) if paths else discover_logs()
-    report = import_logs(logs, out, partial(notices.spreading, doing="Importing"))
+    report = import_logs(logs, out, partial(notices.map_with_progress, doing="Importing"))
     for path in bundles:
         from reheard.lab.bundle import read_bundle  # it loads the sandbox, which needs Unix
 

@@ -50,7 +50,7 @@ def record(
       reheard record --upstream http://localhost:8000/v1 -- python agent.py
       reheard record --task tasks/half -- reheard agent "{prompt}"
     """
-    from reheard.cli.views.record import say_outcome
+    from reheard.cli.views.record import print_outcome
     from reheard.lab.record import run as lab
 
     job = lab.Job(
@@ -64,5 +64,5 @@ def record(
     )
     with notices.held():
         recorded = lab.record(job, settings)
-    say_outcome(recorded)
+    print_outcome(recorded)
     raise click.exceptions.Exit(recorded.exit_code)

@@ -45,6 +45,6 @@ def report(
             runs, parser or "builtin", baseline, python=python, progress=notices.progress
         )
         replays = list(replayed.results)
-    found = notices.spreading(audit, runs, "Auditing")
+    found = notices.map_with_progress(audit, runs, "Auditing")
     output.write_text(render(bill_of(runs, prices), found, replays), encoding="utf-8")
     notices.notice(f"wrote {output}")

@@ -64,7 +64,7 @@ def rerun(
       reheard rerun last
       reheard rerun last --strict -- python agent.py --parser new
     """
-    from reheard.cli.views.record import say_rerun
+    from reheard.cli.views.record import print_rerun
     from reheard.lab.rerun import run as lab
     from reheard.replay.rescore.setups import SetupOverrides
     from reheard.traces.store.find import open_run
@@ -82,5 +82,5 @@ def rerun(
     )
     with notices.held():
         reran = lab.rerun(run, job, settings)
-    say_rerun(run, reran)
+    print_rerun(run, reran)
     raise click.exceptions.Exit(1 if job.strict and reran.divergences else reran.recorded.exit_code)

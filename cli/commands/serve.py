@@ -36,9 +36,9 @@ def serve(settings: "Settings", port: int, listen: str, token_env: str | None) -
       reheard serve --upstream https://api.openai.com
       reheard serve --upstream http://localhost:8000/v1 --wire chat --model qwen
     """
-    from reheard.cli.views.record import say_call, say_ready, say_served
+    from reheard.cli.views.record import print_address, print_call, print_served
     from reheard.lab.record import serve as lab
 
     bridge = replace(settings.bridge, token_env=token_env)
     settings = replace(settings, port=port, listen=listen, bridge=bridge)
-    say_served(lab.serve(settings, say_ready, say_call))
+    print_served(lab.serve(settings, print_address, print_call))

@@ -56,7 +56,7 @@ def spent(spend: Spend) -> str:
     return words
 
 
-def say_caveats(bill: Bill) -> None:
+def print_caveats(bill: Bill) -> None:
     for caveat in bill.caveats():
         notices.notice(caveat)
 
@@ -66,7 +66,7 @@ def print_costs(bill: Bill, keys: Sequence[str], format: str, *, details: bool =
     if details:
         from reheard.replay.audit import audit
 
-        audits = enumerate(notices.spreading(audit, bill.runs, "Auditing"))
+        audits = enumerate(notices.map_with_progress(audit, bill.runs, "Auditing"))
         wasted = [(index, finding.seq) for index, found in audits for finding in found]
     rows = bill.by(keys, wasted).to_dicts()
     keys = list(dict.fromkeys(keys))

@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from reheard.analysis.bill import Bill, Spend
 from reheard.cli.views import notices, tables
-from reheard.cli.views.cost import say_caveats
+from reheard.cli.views.cost import print_caveats
 from reheard.cli.views.grade import grade_lines
 from reheard.cli.views.tables import COST, Column, Row, print_rows
 from reheard.common.text import counted, one_line, tokens
@@ -36,7 +36,7 @@ def print_grid(results: Sequence[CellResult], format: str) -> None:
         notices.echo("\n".join([*_explanations(results), "", *_scores(rows)]))
     for error in dict.fromkeys(f"{row['tool']}: {row['error']}" for row in rows if row["error"]):
         notices.notice(error)
-    say_caveats(bill)
+    print_caveats(bill)
 
 
 def _row(result: CellResult, spend: Spend) -> Row:

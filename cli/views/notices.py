@@ -61,6 +61,7 @@ def show_tracebacks() -> None:
 
 
 def notice(message: str) -> None:
+    """Prints `reheard: MESSAGE` on stderr."""
     from reheard.common.text import printable
 
     with suppress(OSError):  # a closed terminal or a full disk must not stop a recording
@@ -68,7 +69,7 @@ def notice(message: str) -> None:
 
 
 def folded(text: str, stream: TextIO) -> str:
-    """On a terminal, long lines break between words. In a pipe they stay whole, for grep."""
+    """Breaks long lines between words on a terminal. In a pipe they stay whole, for grep."""
     if not stream.isatty():
         return text
     import shutil
@@ -86,7 +87,7 @@ def folded(text: str, stream: TextIO) -> str:
 
 
 def echo(text: str) -> None:
-    """A result in words."""
+    """Prints a result in words, on stdout."""
     click.echo(folded(text, sys.stdout))
 
 
@@ -102,9 +103,10 @@ def held() -> Iterator[None]:
             notice(message)
 
 
-def spreading[Item, Result](
+def map_with_progress[Item, Result](
     work: Callable[[Item], Result], items: Sequence[Item], doing: str
 ) -> list[Result]:
+    """Returns `work` of each item, done on every core behind a progress bar."""
     from reheard.common.parallel import parallel_map
 
     with parallel_map(work, items) as results:
@@ -112,6 +114,7 @@ def spreading[Item, Result](
 
 
 def progress[Item](items: Iterable[Item], doing: str, total: int | None = None) -> Iterable[Item]:
+    """Shows a progress bar, labelled `doing`, while the items are read on a terminal."""
     total = len(items) if isinstance(items, Sequence) else total
     if total == 1 or not sys.stderr.isatty():
         return items

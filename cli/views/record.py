@@ -22,13 +22,13 @@ if TYPE_CHECKING:
     from reheard.lab.rerun.run import Reran
 
 
-def say_ready(address: str, variables: Mapping[str, str]) -> None:
+def print_address(address: str, variables: Mapping[str, str]) -> None:
     notice(f"listening on {address}; in the tool's shell, run:")
     for name, value in variables.items():
         click.echo(f"  export {name}={shlex.quote(value)}", err=True)
 
 
-def say_call(call: Call) -> None:
+def print_call(call: Call) -> None:
     if call.is_model_call and sys.stderr.isatty():  # a pipe that nobody reads would stop recording
         usage = call.usage and f"{call.usage.prompt:,} in, {call.usage.output:,} out"
         outcome = call.error.message if call.error else usage or "no usage"
@@ -37,17 +37,17 @@ def say_call(call: Call) -> None:
         notice(one_line(f"{call.status} {call.model}: {outcome}", 70))
 
 
-def say_outcome(recorded: Recorded) -> None:
+def print_outcome(recorded: Recorded) -> None:
     summary = recorded.run.summary
     if summary.ended == "timeout":
         notice("the time was up, and the tool was ended")
     if summary.lost_calls:
         notice(f"{counted(summary.lost_calls, 'call')} reached the model but not the trace")
     if summary.calls:
-        _say_bill(recorded)
-        _say_repairs(recorded)
+        _print_bill(recorded)
+        _print_repairs(recorded)
     elif not summary.lost_calls:
-        _say_why_none(recorded)
+        _print_why_no_calls(recorded)
     if summary.grade:
         notice(str(summary.grade))
         for line in grade_lines(summary.grade):
@@ -55,16 +55,16 @@ def say_outcome(recorded: Recorded) -> None:
     notice(f"run {summary.id} is in {recorded.run.folder}")
 
 
-def say_served(recorded: Recorded) -> None:
+def print_served(recorded: Recorded) -> None:
     """Prints the outcome of each run that a standing proxy kept."""
     named = named_runs(recorded.run)
     if recorded.run.summary.calls or not named:
-        say_outcome(recorded)
+        print_outcome(recorded)
     for run in named:
-        say_outcome(replace(recorded, run=run))
+        print_outcome(replace(recorded, run=run))
 
 
-def say_rerun(original: Run, reran: "Reran") -> None:
+def print_rerun(original: Run, reran: "Reran") -> None:
     first_of_each = {divergence.what: divergence for divergence in reversed(reran.divergences)}
     for divergence in reversed(first_of_each.values()):
         where = f"round {divergence.round}"
@@ -78,13 +78,13 @@ def say_rerun(original: Run, reran: "Reran") -> None:
                 click.echo(folded(f"  {printable(line)[:160]}", sys.stderr), err=True)
     if not reran.divergences:
         notice(f"every request matched run {original.id}")
-    say_outcome(reran.recorded)
+    print_outcome(reran.recorded)
     if outcome := reran.recorded.run.summary.outcome:
         for line in explained(original, outcome):
             notice(line)
 
 
-def _say_repairs(recorded: Recorded) -> None:
+def _print_repairs(recorded: Recorded) -> None:
     if recorded.repairs:
         calls = list(recorded.run.read(CallStats))
         repaired = sum(any(it.kind != "nudge" for it in call.repairs) for call in calls)
@@ -99,7 +99,7 @@ def _replies(count: int) -> str:
     return "1 reply" if count == 1 else f"{count:,} replies"
 
 
-def _say_bill(recorded: Recorded) -> None:
+def _print_bill(recorded: Recorded) -> None:
     summary = recorded.run.summary
     calls = counted(summary.calls, "call")
     if summary.failed_calls:
@@ -110,14 +110,14 @@ def _say_bill(recorded: Recorded) -> None:
         return notice(f"{calls} served from the recording, $0")  # with no wait for the price list
 
     from reheard.analysis.bill import Bill
-    from reheard.cli.views.cost import say_caveats, spent
+    from reheard.cli.views.cost import print_caveats, spent
 
     bill = Bill([recorded.run])
     notice(f"{calls}, {spent(bill.total())}")
-    return say_caveats(bill)
+    return print_caveats(bill)
 
 
-def _say_why_none(recorded: Recorded) -> None:
+def _print_why_no_calls(recorded: Recorded) -> None:
     notice("no model call was recorded")
     others = {f"{call.method} {call.url}": None for call in recorded.run.read(CallStats)}
     if recorded.distrusting:
