@@ -3,16 +3,20 @@
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, fields
+from importlib.metadata import entry_points
+from itertools import islice
 
 import polars as pl
 
 from reheard.analysis.bill import Bill, Spend, total
+from reheard.analysis.cache import Frames, Terms, shards_of, source_files
 from reheard.analysis.prices.own import OwnPrice
 from reheard.analysis.rounds import causes, findings_frame
 from reheard.common.errors import InputError
 from reheard.common.parallel import parallel_map
-from reheard.replay.audit import Kind, RunAudit, audit_run
-from reheard.traces.store.run import Run
+from reheard.replay.audit import Kind, RunAudit, audit_run, kinds_or_none
+from reheard.replay.dialects import dialects, user_file
+from reheard.traces.store.run import FINAL_DIFF, TRACE, Run
 
 type Mapper = Callable[[Callable[[Run], RunAudit], Sequence[Run]], Iterable[RunAudit]]
 
@@ -137,3 +141,43 @@ def audit_runs(
             "`reheard analyze RUN` shows how each call ended"
         )
     return Audit(Bill(runs, prices), audits)
+
+
+def wasted_rounds(runs: Sequence[Run]) -> pl.DataFrame:
+    """Returns the `run_index`, `seq` and `kind` of each wasted round, from the cache where it can.
+
+    A run that cannot be read has one row, whose `seq` and `kind` are null. Raises InputError for a
+    bad `dialects.toml`.
+    """
+    dialects()
+    terms, shards = _audit_terms(), list(shards_of(runs, (TRACE, FINAL_DIFF)))
+    cached = [shard.load(terms) for shard in shards]
+    missing = [shard for shard, frames in zip(shards, cached, strict=True) if frames is None]
+    parts = []
+    with parallel_map(kinds_or_none, [Run(it) for one in missing for it in one.folders]) as results:
+        for shard, frames in zip(shards, cached, strict=True):
+            if frames is None:
+                found = list(islice(results, len(shard.folders)))
+                frames = Frames(pl.DataFrame(), _kinds_frame(found), [])
+                shard.save(terms, frames)
+            parts.append(frames.calls.with_columns(pl.col("run_index") + shard.start))
+    return pl.concat(parts)
+
+
+def _audit_terms() -> Terms:
+    added = sorted(entry.value for entry in entry_points(group="reheard.dialects"))
+    packages = (value.partition(":")[0].partition(".")[0] for value in added)
+    files = source_files("reheard.replay", "json_repair", "jsonschema", *packages)
+    own = user_file()
+    return Terms(repr(("audit", added, own)), [*files, own] if own else files)
+
+
+def _kinds_frame(found: Sequence[dict[int, Kind] | None]) -> pl.DataFrame:
+    rows: list[tuple[int, int | None, Kind | None]] = []
+    for index, kinds in enumerate(found):
+        if kinds is None:
+            rows.append((index, None, None))
+        else:
+            rows += [(index, seq, kind) for seq, kind in kinds.items()]
+    schema = {"run_index": pl.UInt32, "seq": pl.Int64, "kind": pl.String}
+    return pl.DataFrame(rows, schema, orient="row")

@@ -1,19 +1,20 @@
-"""Caches the priced frames of shards of runs, so that a store is read only where it has changed.
+"""Caches the frames of shards of runs, so that a store is read only where it has changed.
 
 A shard's file is named by a hash of all that it was made from: the state of each run's files, the
-terms of pricing, and the code and data that did the work. So no file is ever out of date; it only
-ceases to be asked for.
+terms, such as prices, and the code and data that did the work. So no file is ever out of date;
+it only ceases to be asked for.
 """
 
 import hashlib
 import logging
 import os
+import time
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
-from functools import cache
+from functools import cache, cached_property
 from importlib.util import find_spec
 from io import BytesIO
 from pathlib import Path
@@ -24,7 +25,7 @@ import polars as pl
 from reheard.common.errors import InputError
 from reheard.common.files import write_atomic
 from reheard.traces.store.find import CACHE, home, private_folder
-from reheard.traces.store.run import SUMMARY, TRACE, Run
+from reheard.traces.store.run import Run
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ _WORTH_KEEPING_BYTES = 2**20
 _CACHE_BYTES = 256 * 2**20
 _MOST_FILES = 4096
 _CLOCK_TICK_SECONDS = 2  # of the coarsest file system
+_IMPORTED_AT = time.time()
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +51,31 @@ class _Entry(msgspec.Struct):
     calls: bytes
     notices: list[str]
     good_on: date | None
-    """A call with no recorded time has today's price."""
+
+
+class Terms:
+    """What frames depend on, besides the runs and our own reading of them."""
+
+    def __init__(self, settings: str, files: Sequence[Path]) -> None:
+        self._settings, self._files = settings, files
+
+    @cached_property
+    def key(self) -> bytes:
+        stamps = [(stat.st_size, stat.st_mtime_ns) for stat in self._stats]
+        return hashlib.sha256(msgspec.msgpack.encode((self._settings, stamps))).digest()
+
+    def are_as_loaded(self) -> bool:
+        """Tells whether the files are older than this process, which reads each only once."""
+        return all(stat.st_mtime < _IMPORTED_AT for stat in self._stats)
+
+    @cached_property
+    def _stats(self) -> list[os.stat_result]:
+        ours = source_files("reheard.analysis", "reheard.traces", "reheard.common")
+        stats = []
+        for file in *ours, Path(pl.__file__), *self._files:
+            with suppress(OSError):
+                stats.append(os.stat(file))
+        return stats
 
 
 @dataclass(slots=True)
@@ -63,17 +89,15 @@ class Shard:
     changed: float = 0
     seen: datetime = field(default_factory=lambda: datetime.now(UTC))
 
-    def add(self, run: Run) -> None:
+    def add(self, run: Run, files: Sequence[str]) -> None:
         self.folders.append(run.location)
-        for name in TRACE, SUMMARY:
+        for name in files:
             with suppress(OSError):
                 stat = os.stat(f"{run.location}/{name}")
-                self.stamps.append(
-                    (stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-                )
+                self.stamps.append(_stamp(stat))
                 self.size, self.changed = self.size + stat.st_size, max(self.changed, stat.st_ctime)
 
-    def load(self, terms: str) -> Frames | None:
+    def load(self, terms: Terms) -> Frames | None:
         """Returns the cached frames, or None if there are none or their file is damaged."""
         if not self._is_worth_keeping():
             return None
@@ -92,13 +116,13 @@ class Shard:
             log.warning("%s", notice)
         return Frames(pl.read_ipc(entry.runs), pl.read_ipc(entry.calls), entry.notices)
 
-    def save(self, terms: str, frames: Frames) -> None:
+    def save(self, terms: Terms, frames: Frames, *, only_today: bool = False) -> None:
         """Caches the frames, unless the runs may still change unnoticed."""
-        # A file that changes twice within a tick, or whose recorder is killed, looks the same.
+        # A file that changes twice within a tick looks the same.
         is_fresh = self.changed > self.seen.timestamp() - _CLOCK_TICK_SECONDS
-        if is_fresh or not self._is_worth_keeping() or (frames.runs["ended"] == "recording").any():
+        if is_fresh or not self._is_worth_keeping() or not terms.are_as_loaded():
             return
-        good_on = self.seen.date() if frames.calls["started"].has_nulls() else None
+        good_on = self.seen.date() if only_today else None
         entry = _Entry(_packed(frames.runs), _packed(frames.calls), frames.notices, good_on)
         content = msgspec.msgpack.encode(entry)
         with suppress(OSError, InputError):  # a cache that cannot be written costs only time
@@ -110,20 +134,21 @@ class Shard:
         least = _WORTH_KEEPING_BYTES if len(self.folders) > 1 else _USUAL_BYTES // 8
         return self.size >= least
 
-    def _file(self, terms: str) -> Path:
-        key = _code_version(), terms, os.fsencode("\0".join(self.folders)), self.stamps
+    def _file(self, terms: Terms) -> Path:
+        key = terms.key, os.fsencode("\0".join(self.folders)), self.stamps
         return home() / CACHE / hashlib.sha256(msgspec.msgpack.encode(key)).hexdigest()[:32]
 
 
-def shards_of(runs: Sequence[Run]) -> Iterator[Shard]:
+def shards_of(runs: Sequence[Run], files: Sequence[str]) -> Iterator[Shard]:
     """Splits runs into shards by their names, so that a new or deleted run changes only one.
 
-    The larger a run, the likelier it ends a shard, which keeps shards near one size.
+    `files` names those of a run that are read. The larger a run, the likelier it ends a shard,
+    which keeps shards near one size.
     """
     shard = Shard(0)
     for index, run in enumerate(runs, 1):
         before = shard.size
-        shard.add(run)
+        shard.add(run, files)
         draw = zlib.crc32(os.fsencode(run.location))
         is_large = draw / 2**32 < (shard.size - before) / _USUAL_BYTES
         is_a_border = is_large or draw % _USUAL_RUNS == 0
@@ -139,16 +164,19 @@ def _packed(frame: pl.DataFrame) -> bytes:
 
 
 @cache
-def _code_version() -> list[tuple[int, int]]:
-    """Returns a value that changes when reheard, Polars or the price list does."""
-    stamps = []
-    ours = dict.fromkeys(("reheard.analysis", "reheard.traces", "reheard.common"), "**/*.py")
-    for package, pattern in (ours | {"polars": "*.py", "genai_prices": "*.py"}).items():
-        spec = find_spec(package)
-        assert spec is not None and spec.origin is not None
-        for file in sorted(Path(spec.origin).parent.glob(pattern)):
-            stamps.append((file.stat().st_size, file.stat().st_mtime_ns))
-    return stamps
+def source_files(*packages: str) -> tuple[Path, ...]:
+    """Returns the Python files of some installed packages or modules, without importing them."""
+    files: list[Path] = []
+    for spec in filter(None, map(find_spec, packages)):
+        if spec.submodule_search_locations is None and spec.origin:
+            files.append(Path(spec.origin))
+        for folder in spec.submodule_search_locations or ():
+            files += sorted(Path(folder).rglob("*.py"))
+    return tuple(files)
+
+
+def _stamp(stat: os.stat_result) -> tuple[int, ...]:
+    return stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
 def _evict() -> None:

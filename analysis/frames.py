@@ -8,13 +8,13 @@ from typing import Any
 import polars as pl
 from msgspec import Struct
 
-from reheard.analysis.cache import Frames, Shard, shards_of
+from reheard.analysis.cache import Frames, Shard, Terms, shards_of, source_files
 from reheard.analysis.duplicates import without_duplicates
 from reheard.analysis.prices.own import OwnPrice, usual_prices
 from reheard.analysis.schema import frame_of, schema_of
 from reheard.analysis.what_if import WhatIf
 from reheard.traces.schema.call import CallStats
-from reheard.traces.store.run import Run
+from reheard.traces.store.run import SUMMARY, TRACE, Run
 
 TOKENS = ["input", "cache_read", "cache_write", "output"]
 PROMPT_TOKENS = pl.sum_horizontal(TOKENS[:3], ignore_nulls=False)
@@ -118,18 +118,20 @@ def billed_frames(
     runs: Sequence[Run], prices: Sequence[OwnPrice], what_if: WhatIf, progress: Progress
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Returns the runs, and their calls with a bill's columns, from the cache where it can."""
-    terms = repr((list(prices), what_if))
+    terms = Terms(repr((list(prices), what_if)), source_files("genai_prices"))
 
     def load(shard: Shard) -> list[pl.DataFrame]:
         if (frames := shard.load(terms)) is None:
             own = list(map(Run, shard.folders))  # the caller's may hold an older summary
             facts, calls = runs_frame(own), priced_calls(own, prices, what_if).select(_BILLED)
             frames = Frames(facts, calls, [notice for run in own for notice in run.notices])
-            shard.save(terms, frames)
+            # A recorder that is killed changes no file, and an undated call has today's price.
+            if not (facts["ended"] == "recording").any():
+                shard.save(terms, frames, only_today=calls["started"].has_nulls())
         placed = pl.col("run_index") + shard.start
         return [frames.runs.with_columns(placed), frames.calls.with_columns(placed)]
 
-    shards = list(shards_of(runs))
+    shards = list(shards_of(runs, (TRACE, SUMMARY)))
     pool = ThreadPoolExecutor(2)  # one decodes while the other waits for the disk or Polars
     try:
         facts, calls = zip(*progress(pool.map(load, shards), len(shards)), strict=True)

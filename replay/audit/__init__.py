@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from reheard.common.errors import TraceError
 from reheard.common.jsonutil import as_object
 from reheard.replay.actions import ToolUse
 from reheard.replay.audit import edits
@@ -68,6 +69,14 @@ def audit_run(run: Run) -> RunAudit:
     """As `audit`, and also says which calls were looked at."""
     rounds = rounds_of(list(run.calls()))
     return RunAudit([round.turn.call.seq for round in rounds], findings_in(rounds, run))
+
+
+def kinds_or_none(run: Run) -> dict[int, Kind] | None:
+    """Returns each wasted round's kind by the number of its call, or None for an unreadable run."""
+    try:
+        return {finding.seq: finding.kind for finding in audit(run)}
+    except (OSError, TraceError):
+        return None
 
 
 def findings_in(rounds: Sequence[Round], run: Run | None = None) -> list[Finding]:

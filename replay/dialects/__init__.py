@@ -39,14 +39,20 @@ def hint_for(model: str | None) -> str:
     return next(iter(dialects_of(model)), FENCE).hint
 
 
-def _from_user_file() -> list[Dialect]:
-    from reheard.replay.dialects.user_dialects import load
+def user_file() -> Path | None:
+    """Returns the user's `dialects.toml`, if there is one."""
     from reheard.traces.store.find import home
 
     if named := os.environ.get("REHEARD_DIALECTS"):
-        return load(Path(named).expanduser())
+        return Path(named).expanduser()
     usual = home() / "dialects.toml"
-    return load(usual) if usual.exists() else []
+    return usual if usual.exists() else None
+
+
+def _from_user_file() -> list[Dialect]:
+    from reheard.replay.dialects.user_dialects import load
+
+    return load(file) if (file := user_file()) else []
 
 
 def _from_packages() -> list[Dialect]:

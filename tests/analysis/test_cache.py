@@ -10,7 +10,9 @@ import pytest
 from provider import chat
 from support import conversation, exchange, reheard, reheard_json, write
 
-from reheard.analysis import Bill, WhatIf, cache, load_prices
+from reheard.analysis import Bill, WhatIf, cache, frames, load_prices
+from reheard.analysis.audit import wasted_rounds
+from reheard.replay.audit import audit
 from reheard.traces import Run, Summary, find_runs
 from reheard.traces.ingest.capture import capture
 from reheard.traces.ingest.writer import RunWriter
@@ -88,7 +90,8 @@ def test_other_terms_are_another_bill(reads):
 
 
 def test_a_new_price_list_is_another_bill(reads, monkeypatch):
-    monkeypatch.setattr(cache, "_code_version", lambda: [(1, 2)])
+    newer = write("data.py", "")
+    monkeypatch.setattr(frames, "source_files", lambda package: [newer])
     bill()
     assert len(reads) == 12
 
@@ -143,6 +146,30 @@ def test_the_cache_keeps_to_its_room(reads, home, monkeypatch):
     monkeypatch.setattr(cache, "_MOST_FILES", 2)
     bill((), WhatIf(perfect_cache=True))
     assert len(list((home / "cache").iterdir())) <= 2
+
+
+def test_wasted_rounds_are_those_of_the_audit_and_are_cached(reads):
+    conversation("runs/05b", ["Let me start by exploring the repository."])
+    write("runs/07/trace.jsonl", "not\na trace\n")
+    runs = find_runs("runs")
+    ((seq, kind),) = [(one.seq, one.kind) for one in audit(runs[6])]
+    reads.clear()
+    assert wasted_rounds(runs).rows() == [(6, seq, kind), (8, None, None)]
+    assert len(reads) == 13
+    reads.clear()
+    assert wasted_rounds(runs).rows() == [(6, seq, kind), (8, None, None)]
+    assert len(reads) <= 4  # a shard of one run is not kept
+    assert wasted_rounds([]).columns == ["run_index", "seq", "kind"]
+
+
+@pytest.mark.parametrize("file", ["dialects.toml", "final.diff"])
+def test_wasted_rounds_follow_the_dialects_and_the_diff(reads, home, file):
+    wasted_rounds(find_runs("runs"))
+    for folder in [home] if file == "dialects.toml" else Path("runs").iterdir():
+        write(folder / file, "")
+    reads.clear()
+    wasted_rounds(find_runs("runs"))
+    assert len(reads) == 12
 
 
 @pytest.mark.slow
