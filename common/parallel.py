@@ -4,12 +4,13 @@ import logging
 import os
 import pickle
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import batched, chain, islice
+from itertools import batched, islice
 from typing import Any
 
 import cloudpickle
@@ -63,11 +64,12 @@ def processes(count: int) -> Iterator[Workers]:
 
 @contextmanager
 def parallel_map[Item, Result](
-    work: Callable[[Item], Result], items: Sequence[Item]
+    work: Callable[[Item], Result], items: Sequence[Item], *, keep_pace: bool = False
 ) -> Iterator[Iterator[Result]]:
     """Gives the results in order, from every core if there is enough to do.
 
-    The workers begin on entry, so the caller can do something else before it reads.
+    The workers begin on entry, so the caller can do something else before it reads. With
+    `keep_pace` they stay only a little ahead of it, so that large results do not pile up.
     """
     count = min(cores(), len(items) // _ITEMS_FOR_A_PROCESS)
     if count < 2:
@@ -76,8 +78,15 @@ def parallel_map[Item, Result](
     batches = batched(items, min(len(items) // (4 * count), _LARGEST_BATCH))
     run_batch = partial(_run_batch, cloudpickle.dumps(work))
     with processes(count) as workers:
-        done = workers.executor.map(partial(_with_log, run_batch), batches)
-        yield chain.from_iterable(map(_Logged.unwrap, done))
+        jobs = (workers.executor.submit(_with_log, run_batch, batch) for batch in batches)
+        started = deque(islice(jobs, 2 * count if keep_pace else None))
+
+        def results() -> Iterator[Result]:
+            while started:
+                started.extend(islice(jobs, 1))
+                yield from started.popleft().result().unwrap()
+
+        yield results()
 
 
 def _run_batch(pickled_work: bytes, batch: Sequence[object]) -> list[Any]:

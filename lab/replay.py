@@ -92,17 +92,20 @@ def replay(
     guard_baseline: str | None = None,
     python: str | None = None,
     parser_seconds: float = 5,
+    stateless: bool = False,
     rescorer: "Rescorer | None" = None,
     workers: Workers | None = None,
     progress: Progress = lambda results, label, count: results,
 ) -> Replay:
     """Puts each reply of these runs through two parsers, named by their specs, and compares.
 
+    `stateless` says that a user's parsers keep nothing between replies, so each core gets a copy.
     With a `rescorer`, each run is also executed and graded, one a core unless `workers` is given.
     Raises ReheardError if a parser cannot be used, or no run can be executed.
     """
     with ExitStack() as stack:
-        parsers = stack.enter_context(Loader(python, parser_seconds).open_pair(parser, baseline))
+        loader = Loader(python, parser_seconds, copies=cores() if stateless else 1)
+        parsers = stack.enter_context(loader.open_pair(parser, baseline))
         guards = None
         if guard or guard_baseline:
             loader = Loader(python, parser_seconds, "guard")

@@ -1,10 +1,11 @@
 """Puts a run's replies through two parsers, and says where and why they differ."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import batched, chain, islice
 from typing import Any, Literal
 
 from reheard.common.parallel import parallel_map
@@ -20,6 +21,7 @@ type Change = Literal["lost", "changed", "recovered"]
 CHANGES: tuple[Change, ...] = ("lost", "changed", "recovered")
 """Regressions first."""
 
+_RUNS_AT_A_TIME = 16
 # A close that is glued to the next opener, or to the end of a line of code.
 _GLUED_FENCE = re.compile(
     r"(?m)(?:``````|``` ```|~~~~~~)[A-Za-z]|[^\s`] ?```+(?:<[^<>\s]+>)?[ \t]*$"
@@ -77,28 +79,61 @@ class Replayed:
 
 
 @dataclass(frozen=True, slots=True)
+class _ReadRun:
+    """A run's replies, with what each side makes of them. None: that side is a user's parser."""
+
+    run: Run
+    turns: list[Turn[CallReply]]
+    before: list[Parsed] | None
+    after: list[Parsed] | None
+
+
+@dataclass(frozen=True, slots=True)
 class ParserPair:
     parser: Parser
     baseline: Parser
     guards: tuple[Parser, Parser] | None = None
     """The new one, then the old."""
 
+    @contextmanager
     def replaying(
         self, runs: Sequence[Run], *, keep_turns: bool = False
-    ) -> AbstractContextManager[Iterator[Replayed]]:
-        """Each run's replay, in order. A user's parser is one process, and takes them in turn."""
-        replay = partial(self.replay, keep_turns=keep_turns)
-        parsers = self.parser, self.baseline, *(self.guards or ())
-        is_ours = all(isinstance(parser, Builtin | Nothing) for parser in parsers)
-        return parallel_map(replay, runs) if is_ours else nullcontext(map(replay, runs))
+    ) -> Iterator[Iterator[Replayed]]:
+        """Gives each run's replay, in order.
 
-    def replay(self, run: Run, *, keep_turns: bool = False) -> Replayed:
-        turns = turns_of(run.read(CallReply))
-        main = main_thread(turns)
+        Our own parsers go on every core. A user's may keep state, so it is asked from this
+        process, in the order of the runs.
+        """
+        parsers = self.baseline, self.parser
+        baseline, parser = (it if _is_ours(it) else None for it in parsers)
+        read = partial(_read, baseline, parser)
+        compared = partial(self._compared, keep_turns=keep_turns)
+        if all(map(_is_ours, [*parsers, *(self.guards or ())])):
+            with parallel_map(lambda run: next(compared([read(run)])), runs) as results:
+                yield results
+            return
+        reading: AbstractContextManager[Iterator[_ReadRun]] = nullcontext(map(read, runs))
+        if any(map(_is_ours, parsers)):  # reading alone costs less than handing its result over
+            reading = parallel_map(read, runs, keep_pace=True)
+        with reading as read_runs:
+            yield chain.from_iterable(map(compared, batched(read_runs, _RUNS_AT_A_TIME)))
+
+    def _compared(self, runs: Sequence[_ReadRun], *, keep_turns: bool) -> Iterator[Replayed]:
+        """Sets both parsers to work on all these runs, and compares their answers as they come."""
+        turns = [turn for run in runs for turn in run.turns]
+        before = _parsed(self.baseline, turns, [run.before for run in runs])
+        after = _parsed(self.parser, turns, [run.after for run in runs])
+        both = zip(before, after, strict=True)
+        for run in runs:
+            yield self._replayed(run, islice(both, len(run.turns)), keep_turns)
+
+    def _replayed(
+        self, read: _ReadRun, both: Iterable[tuple[Parsed, Parsed]], keep_turns: bool
+    ) -> Replayed:
+        main = main_thread(read.turns)
         last = main[-1] if main else None
-        replayed = Replayed(run, len(turns))
-        for turn in turns:
-            before, after = self.baseline.parse(turn), self.parser.parse(turn)
+        replayed = Replayed(read.run, len(read.turns))
+        for turn, (before, after) in zip(read.turns, both, strict=True):
             if difference := compare(turn, before, after):
                 replayed.differences.append(difference)
             if keep_turns and turn.call.thread == main[0].call.thread:
@@ -122,6 +157,24 @@ class ParserPair:
         for pair in filter(None, [(self.parser, self.baseline), self.guards]):
             pair[0].check(is_baseline=False)
             pair[1].check(is_baseline=True)
+
+
+def _is_ours(parser: Parser) -> bool:
+    return isinstance(parser, Builtin | Nothing)
+
+
+def _read(baseline: Parser | None, parser: Parser | None, run: Run) -> _ReadRun:
+    turns = turns_of(run.read(CallReply))
+    before, after = (list(it.parse_all(turns)) if it else None for it in (baseline, parser))
+    return _ReadRun(run, turns, before, after)
+
+
+def _parsed(
+    parser: Parser, turns: Sequence[Turn[CallReply]], already: Sequence[list[Parsed] | None]
+) -> Iterator[Parsed]:
+    if _is_ours(parser):
+        return chain.from_iterable(filter(None, already))
+    return parser.parse_all(turns)
 
 
 def compare(turn: Turn[CallReply], before: Parsed, after: Parsed) -> Difference | None:

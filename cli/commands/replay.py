@@ -76,6 +76,11 @@ def _gates(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) 
     metavar="TIME",
     help="For one reply.",
 )
+@click.option(
+    "--stateless",
+    is_flag=True,
+    help="Your parsers keep nothing between replies, so run a copy on every core.",
+)
 @click.option("--execute", is_flag=True, help="Run each parser's actions in a sandbox, and grade.")
 @options.tasks
 @options.grade
@@ -129,6 +134,7 @@ def replay(
     show_all: bool | None,
     python: str | None,
     parser_timeout: float,
+    stateless: bool,
     execute: bool,
     runners: dict[str, str],
     tasks: "dict[str, Task]",
@@ -193,6 +199,7 @@ def replay(
             guard_baseline=guard_baseline,
             python=python,
             parser_seconds=parser_timeout,
+            stateless=stateless,
             rescorer=rescorer,
             workers=workers,
             progress=notices.progress,

@@ -1,7 +1,7 @@
 """What a replay asks of a parser or a guard, and our own answers to it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from types import TracebackType
 from typing import Self
@@ -38,6 +38,10 @@ class Parser(ABC):
 
     @abstractmethod
     def parse(self, turn: Turn[CallReply]) -> Parsed: ...
+
+    def parse_all(self, turns: Sequence[Turn[CallReply]]) -> Iterator[Parsed]:
+        """Parses replies in order. A parser in another process begins before they are read."""
+        return map(self.parse, turns)
 
     @abstractmethod
     def is_stall(self, turn: Turn[CallReply]) -> bool: ...

@@ -1,8 +1,11 @@
 """A child process that answers one line of JSON with another, and may do anything else instead."""
 
+import math
 import os
 import signal
 import subprocess
+import time
+from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -24,6 +27,8 @@ class Launch:
     command: Sequence[str]
     folder: Path | None = None
     variables: Mapping[str, str] = field(default_factory=dict)
+    is_ours: bool = False
+    """It is `worker.py`, which first says whether it loaded, and can take many lines at once."""
 
 
 class ChildError(Exception):
@@ -45,20 +50,30 @@ class Child:
         )
         self.printed = b""
         """The end of whatever it wrote besides answers."""
-        self._questions = SimpleQueue[bytes | None]()
-        self._answers = SimpleQueue[Object | None]()
+        self.unanswered = deque[bytes]()
+        self._takes_many = launch.is_ours
+        self._questions = SimpleQueue[Sequence[bytes] | None]()
+        self._answers = SimpleQueue[tuple[Object | None, float]]()
         self._error_reader = Thread(target=self._read_errors, args=[process.stderr], daemon=True)
         self._error_reader.start()
         Thread(target=self._exchange, args=[process.stdin, process.stdout], daemon=True).start()
 
-    def ask(self, line: bytes, seconds: float) -> Object:
-        """Sends a line and returns the answer. Raises ChildError if there is none in time."""
-        self._questions.put(line)
+    def send(self, lines: Sequence[bytes]) -> None:
+        """Queues lines, and returns at once. A user's program gets each after it has answered."""
+        self.unanswered += lines
+        for group in [lines] if self._takes_many else [[line] for line in lines]:
+            self._questions.put(group)
+
+    def receive(self, seconds: float) -> Object:
+        """Returns the next answer. Raises ChildError if there is none, or it took too long."""
+        self.unanswered.popleft()
         try:
-            answer = self._answers.get(timeout=seconds)
+            answer, took = self._answers.get(timeout=seconds)
         except Empty:
+            answer, took = None, math.inf
+        if took > seconds:  # also if it came while the caller was busy elsewhere
             self.close()
-            raise ChildError(f"it gave no answer in {seconds:g} s") from None
+            raise ChildError(f"it gave no answer in {seconds:g} s")
         if answer is None:
             raise ChildError(f"it ended with code {self.close(grace=1)}{self._last_words()}")
         return answer
@@ -79,12 +94,15 @@ class Child:
 
     def _exchange(self, stdin: IO[bytes], stdout: IO[bytes]) -> None:
         with suppress(OSError), stdout, stdin:
-            for line in iter(self._questions.get, None):
-                if len(line) <= _PIPE_BYTES:
-                    _write(stdin, line)
-                else:  # it may print before it reads, and then both would wait
-                    Thread(target=_write, args=[stdin, line], daemon=True).start()
-                self._answers.put(self._next_answer(stdout))
+            for lines in iter(self._questions.get, None):
+                if len(data := b"".join(lines)) <= _PIPE_BYTES:
+                    _write(stdin, data)
+                else:  # it may print before it has read them, and then both would wait
+                    Thread(target=_write, args=[stdin, data], daemon=True).start()
+                for _ in lines:
+                    start = time.monotonic()
+                    answer = self._next_answer(stdout)
+                    self._answers.put((answer, time.monotonic() - start))
 
     def _next_answer(self, stdout: IO[bytes]) -> Object | None:
         for line in iter(partial(stdout.readline, _MOST_BYTES), b""):
@@ -108,7 +126,7 @@ class Child:
         return f" ({telling[-1].strip()[:200]})" if telling else ""
 
 
-def _write(pipe: IO[bytes], line: bytes) -> None:
+def _write(pipe: IO[bytes], data: bytes) -> None:
     with suppress(OSError, ValueError):  # it has ended, and reading will tell how
-        pipe.write(line)
+        pipe.write(data)
         pipe.flush()

@@ -2,7 +2,8 @@
 
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from itertools import cycle, islice
 from pathlib import Path
 from types import TracebackType
 
@@ -33,19 +34,20 @@ class ExternalParser(Parser):
         launch: Launch,
         seconds: float,
         *,
-        greets: bool,
+        copies: int = 1,
         head_spec: Callable[[Path | None], str | None] = lambda file: None,
     ) -> None:
-        """A child that `greets` first says whether it loaded, and from which file."""
+        """Starts the parser. With more `copies` than one, the replies are dealt out among them."""
         super().__init__(spec)
-        self._launch, self._seconds, self._greets = launch, seconds, greets
+        self._launch, self._seconds, self._copies = launch, seconds, copies
         self._head_spec = head_spec
         self._file: Path | None = None
         self._answered = self._rejected = 0
         self._first_error = self._first_fault = ""
         self._printed = b""
-        self._is_cold = not greets
-        self._child: Child | None = self._start()
+        self._children: dict[int, Child] = {}
+        self._warm: set[int] = set()
+        self._start([0])
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
@@ -56,7 +58,12 @@ class ExternalParser(Parser):
         return self._head_spec(self._file)
 
     def parse(self, turn: Turn[CallReply]) -> Parsed:
-        answer = self._ask(turn, "actions")
+        return next(self.parse_all([turn]))
+
+    def parse_all(self, turns: Sequence[Turn[CallReply]]) -> Iterator[Parsed]:
+        return map(self._parsed, self._ask(turns, "actions"))
+
+    def _parsed(self, answer: Object) -> Parsed:
         if "actions" not in answer:
             return Parsed(error=as_text(answer["error"]), is_fault="fault" in answer)
         try:
@@ -69,7 +76,7 @@ class ExternalParser(Parser):
         return Parsed(actions)
 
     def is_stall(self, turn: Turn[CallReply]) -> bool:
-        answer = self._ask(turn, "stall")
+        answer = next(self._ask([turn], "stall"))
         self._answered += "stall" in answer
         return bool(answer.get("stall"))
 
@@ -87,24 +94,39 @@ class ExternalParser(Parser):
             last = self._printed.decode(errors="replace").strip().splitlines()[-1]
             log.warning("%s printed while it ran; its last line: %s", self.spec, one_line(last, 80))
 
-    def _ask(self, turn: Turn[CallReply], wanted: str) -> Object:
-        """An object with either the `wanted` key or `error`."""
+    def _ask(self, turns: Sequence[Turn[CallReply]], wanted: str) -> Iterator[Object]:
+        """Sends the replies now, and reads each answer when it is asked for."""
+        questions = list(map(self._question, turns))
+        copies = range(min(self._copies, len(questions)))
+        self._start([copy for copy in copies if copy not in self._children])
+        for copy in copies:
+            self._children[copy].send(questions[copy :: len(copies)])
+        return (self._answer(copy, wanted) for copy in islice(cycle(copies), len(questions)))
+
+    def _question(self, turn: Turn[CallReply]) -> bytes:
         reply = turn.reply
-        question = {
-            "text": reply.text,
-            "reasoning": reply.reasoning,
-            "tool_calls": msgspec.to_builtins(reply.tool_calls),
-            "stop_reason": reply.stop_reason,
-            "model": turn.call.model,
-        }
-        child = self._child = self._child or self._start()
-        seconds = self._seconds + _FIRST_ANSWER_SECONDS * self._is_cold
-        self._is_cold = False
-        try:  # in ASCII, since some line readers also break at U+2028
-            answer = child.ask(f"{json.dumps(question)}\n".encode(), seconds)
+        question: Object = {"text": reply.text}
+        if not self._launch.is_ours:
+            question |= {
+                "reasoning": reply.reasoning,
+                "tool_calls": msgspec.to_builtins(reply.tool_calls),
+                "stop_reason": reply.stop_reason,
+                "model": turn.call.model,
+            }
+        # In ASCII, since some line readers also break at U+2028.
+        return f"{json.dumps(question)}\n".encode()
+
+    def _answer(self, copy: int, wanted: str) -> Object:
+        """Returns a copy's next answer, an object with either the `wanted` key or `error`."""
+        is_ours = self._launch.is_ours
+        is_cold = not is_ours and copy not in self._warm
+        self._warm.add(copy)
+        try:
+            answer = self._children[copy].receive(self._seconds + _FIRST_ANSWER_SECONDS * is_cold)
         except ChildError as error:
-            self._child = None
-            return {"error": self._fault(str(error), gives_up=True), "fault": True}
+            fault = self._fault(str(error), gives_up=True)
+            self._replace(copy)
+            return {"error": fault, "fault": True}
         if message := as_json_text(answer.get("error")):
             if answer.get("accidental"):
                 return {"error": self._fault(f"it raised {message}")}
@@ -113,13 +135,11 @@ class ExternalParser(Parser):
             return {"error": message}
         if wanted in answer:
             return answer
-        if not self._greets:
-            self._stop()  # its real answer may yet come, and would be taken for the next
         odd = answer.get("odd") or f'an object with no "{wanted}" and no "error"'
-        return {
-            "error": self._fault(f"it returned {odd}", gives_up=not self._greets),
-            "fault": True,
-        }
+        fault = self._fault(f"it returned {odd}", gives_up=not is_ours)
+        if not is_ours:
+            self._replace(copy)  # its real answer may yet come, and would be taken for the next
+        return {"error": fault, "fault": True}
 
     def _fault(self, what: str, *, gives_up: bool = False) -> str:
         self.faults += 1
@@ -132,27 +152,44 @@ class ExternalParser(Parser):
     def _broken(self) -> ParserError:
         advice = (
             "it must take the reply's text as its one argument"
-            if self._greets
+            if self._launch.is_ours
             else "it must write and flush one line of JSON for each line that it reads"
         )
         cause = self._first_fault or self._first_error
         return ParserError(f"{self.spec} worked on no reply: {cause}; {advice}")
 
-    def _start(self) -> Child:
+    def _start(self, copies: Sequence[int]) -> None:
+        """Starts these copies, all at once, and waits until each has loaded."""
         try:
-            child = Child(self._launch)
-            greeting = child.ask(b"", _IMPORT_SECONDS) if self._greets else {}
+            for copy in copies:
+                self._children[copy] = Child(self._launch)
+            if self._launch.is_ours:
+                for copy in copies:
+                    self._greet(self._children[copy])
         except (OSError, ChildError) as error:
+            self._stop()
             raise ParserError(f"cannot start {self.spec}: {error}") from error
+
+    def _greet(self, child: Child) -> None:
+        child.send([b""])
+        greeting = child.receive(_IMPORT_SECONDS)
         if "error" in greeting:
-            child.close()
+            self._stop()
             missing = greeting["error"].startswith("ModuleNotFoundError")
             advice = "; activate its environment, or name it with --python" if missing else ""
             raise ParserError(f"cannot load {self.spec}: {greeting['error']}{advice}")
         self._file = Path(greeting["file"]) if greeting.get("file") else None
-        return child
+
+    def _replace(self, copy: int) -> None:
+        """Ends a copy, and gives a new one the replies that it had not answered."""
+        child = self._children.pop(copy)
+        child.close()
+        if child.unanswered:
+            self._start([copy])
+            self._children[copy].send(list(child.unanswered))
 
     def _stop(self) -> None:
-        if self._child:
-            self._child.close()
-            self._printed, self._child = self._child.printed or self._printed, None
+        while self._children:
+            _, child = self._children.popitem()
+            child.close()
+            self._printed = child.printed or self._printed

@@ -37,6 +37,8 @@ class Loader:
     seconds: float = 5
     """How long a parser may take over one reply."""
     role: Literal["parser", "guard"] = "parser"
+    copies: int = 1
+    """How many processes share the replies. One alone is right for a parser that keeps state."""
 
     @contextmanager
     def open(self, spec: str) -> Iterator[Parser]:
@@ -76,12 +78,12 @@ class Loader:
             launch = self._worker(
                 str(program_in(folder, "python")), target, name, folder, variables
             )
-            return ExternalParser(spec, launch, self.seconds, greets=True)
+            return ExternalParser(spec, launch, self.seconds, copies=self.copies)
         if kind == "cmd" and rest.strip():
             head = f"git:HEAD:{spec}" if any(map(is_committed, _paths_in(rest))) else None
             launch = Launch(["/bin/sh", "-c", rest])
             return ExternalParser(
-                spec, launch, self.seconds, greets=False, head_spec=lambda _: head
+                spec, launch, self.seconds, copies=self.copies, head_spec=lambda _: head
             )
         target, name = _target_and_name(spec)
         if target.endswith(".py") and not Path(target).is_file():
@@ -93,7 +95,7 @@ class Loader:
             )
 
         launch = self._worker(self._interpreter(), target, name)
-        return ExternalParser(spec, launch, self.seconds, greets=True, head_spec=head_spec)
+        return ExternalParser(spec, launch, self.seconds, copies=self.copies, head_spec=head_spec)
 
     def _at_revision(self, spec: str, revision: str, inner: str, scratch: Path) -> Parser:
         is_command = inner.startswith("cmd:")
@@ -119,7 +121,7 @@ class Loader:
                 if is_committed(path) and (path.is_absolute() or folder == here):
                     command = command.replace(str(path), str(then(path) or path))
             launch = Launch(["/bin/sh", "-c", command], folder, variables)
-            return ExternalParser(spec, launch, self.seconds, greets=False)
+            return ExternalParser(spec, launch, self.seconds, copies=self.copies)
         if target.endswith(".py"):
             # As in `git show REV:path`, a path may also start at the top of the repository.
             file = then(Path(target)) or then(root / target)
@@ -131,7 +133,7 @@ class Loader:
         paths = os.pathsep.join(map(str, [*filter(None, roots), copy, copy / "src"]))
         variables["REHEARD_PATH"] = paths
         launch = self._worker(self._interpreter(), target, name, folder, variables)
-        return ExternalParser(spec, launch, self.seconds, greets=True)
+        return ExternalParser(spec, launch, self.seconds, copies=self.copies)
 
     def _worker(
         self,
@@ -143,7 +145,7 @@ class Loader:
     ) -> Launch:
         # -B leaves no __pycache__ in the user's tree.
         command = [python, "-B", worker.__file__, target, name, self.role]
-        return Launch(command, folder, {"REHEARD_PATH": "", **(variables or {})})
+        return Launch(command, folder, {"REHEARD_PATH": "", **(variables or {})}, is_ours=True)
 
     def _interpreter(self) -> str:
         if self.python:

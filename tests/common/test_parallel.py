@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -25,6 +26,18 @@ def test_results_come_in_order_from_other_processes_which_then_end():
     assert numbers == tuple(range(7, 107))
     assert os.getpid() not in pids
     assert not any(map(psutil.pid_exists, pids))
+
+
+def test_workers_that_keep_pace_do_not_run_far_ahead():
+    def work(number):
+        Path(f"done-{number}").touch()
+        return number
+
+    with parallel_map(work, range(640), keep_pace=True) as results:
+        assert [next(results) for _ in range(40)] == list(range(40))
+        time.sleep(0.3)
+        assert len(list(Path().glob("done-*"))) <= 6 * 32
+        assert list(results) == list(range(40, 640))
 
 
 def test_a_script_needs_no_main_guard_and_is_never_forked():

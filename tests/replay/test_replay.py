@@ -1,7 +1,9 @@
 import json
 import sys
+from itertools import product
 from pathlib import Path
 
+import psutil
 import pytest
 import tools
 from provider import chat
@@ -18,6 +20,9 @@ from support import (
     release,
     write,
 )
+
+from reheard.common import parallel
+from reheard.lab import replay as lab
 
 CLEAN, UNCLOSED = "```bash\nls\n```", "```bash\npwd"
 GLUED = "```python\nprint(1)\n``````sh\nls\n```"
@@ -172,6 +177,72 @@ def test_a_parser_that_never_works_is_an_error(spec, cause):
     write("broken.py", "import nowhere")
     write("new.py", "def parse(text, more): ...")
     assert cause in refusal("replay", "run", "--parser", spec, "--baseline", "builtin")
+
+
+MISBEHAVING = """
+import json, os, sys, time
+seen = 0
+def parse(text):
+    global seen
+    seen += 1
+    print("noise")
+    if "hang" in text: time.sleep(1.5)
+    if "die" in text: os._exit(3)
+    if "odd" in text: return 42
+    return f"{text} {os.environ['TAG'].format(seen=seen, pid=os.getpid())}"
+if __name__ == "__main__":
+    for line in sys.stdin:
+        print(json.dumps({"actions": parse(json.loads(line)["text"])}), flush=True)
+"""
+FAULTS = {(1, 1): "hang", (20, 0): "die", (20, 1): "die", (31, 2): "odd", (39, 2): "die"}
+
+
+def many_runs_through(spec, baseline, tag, monkeypatch, **options):
+    """Returns each reply with what the parser made of it, from runs enough for several workers."""
+    for module in lab, parallel:
+        monkeypatch.setattr(module, "cores", lambda: 3)
+    monkeypatch.setenv("TAG", tag)
+    write("new.py", MISBEHAVING)
+    runs = [
+        conversation(f"runs/{run}", [FAULTS.get((run, n), f"say {run}.{n}") for n in range(3)])
+        for run in range(40)
+    ]
+    result = lab.replay(runs, spec, baseline, parser_seconds=1, **options)
+    return result.totals, [it.after for one in result.results for it in one.differences]
+
+
+@pytest.mark.parametrize("spec", ["new.py:parse", f"cmd:{sys.executable} new.py"])
+def test_a_parser_that_keeps_state_gets_every_reply_in_order(spec, monkeypatch):
+    expected, seen = [], 0
+    for run, n in product(range(40), range(3)):
+        seen = 0 if FAULTS.get((run, n)) in ("hang", "die") else seen + 1
+        if (run, n) not in FAULTS:
+            expected.append(f"say {run}.{n} {seen}")
+    totals, parsed = many_runs_through(spec, "builtin", "{seen}", monkeypatch)
+    assert ([str(it.actions[0]) for it in parsed], totals.parser_faults) == (expected, len(FAULTS))
+
+
+@pytest.mark.parametrize("spec", ["new.py:parse", f"cmd:{sys.executable} new.py"])
+def test_a_stateless_parser_gives_the_same_from_every_core(spec, monkeypatch):
+    totals, parsed = many_runs_through(spec, "none", "{pid}", monkeypatch, stateless=True)
+    said, pids = zip(*(str(it.actions[0]).rsplit(" ", 1) for it in parsed), strict=True)
+    rounds = [it for it in product(range(40), range(3)) if it not in FAULTS]
+    assert (list(said), totals.parser_faults) == ([f"say {r}.{n}" for r, n in rounds], len(FAULTS))
+    assert len(set(pids[:3])) == 3
+    alive = {str(it.pid) for it in psutil.process_iter(["status"]) if it.info["status"] != "zombie"}
+    assert alive.isdisjoint(pids)
+
+
+def test_an_answer_is_late_though_the_other_parser_kept_us_waiting():
+    conversation("run", [CLEAN, "slow", CLEAN])
+    write(
+        "new.py", "import time\ndef parse(t):\n    time.sleep(1.3 * (t == 'slow'))\n    return 'ls'"
+    )
+    specs = "--parser", "new.py:parse", "--baseline", "new.py:parse"
+    totals = reheard_json("replay", "run", *specs, "--parser-timeout", "1s", "--stateless")[
+        "totals"
+    ]
+    assert (totals["parser_faults"], totals["baseline_faults"], totals["lost"]) == (1, 1, 0)
 
 
 def test_a_baseline_may_reject_every_reply():
