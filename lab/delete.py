@@ -73,12 +73,18 @@ def delete(runs: Sequence[Run]) -> None:
 
 
 def _is_the_original(run: Run, setup: RunSetup) -> bool:
-    """Whether this is the run that was recorded, perhaps moved, and no copy of it.
+    """Says whether this is the run that was recorded, perhaps moved, and no copy of it.
 
     Moving a folder leaves the change time of its files as it was, and copying does not.
     """
-    if setup.run_folder and Path(setup.run_folder).resolve() == run.folder.resolve():
-        return True
+    folder = run.folder.resolve()
+    if setup.run_folder:
+        recorded_in = Path(setup.run_folder)
+        # A store that was restored from a backup, or copied to another disk, has a new path.
+        in_this_store = (home() / "runs").resolve() / run.id
+        was_in_a_store = recorded_in.parts[-2:] == ("runs", run.id)
+        if folder == recorded_in.resolve() or (was_in_a_store and folder == in_this_store):
+            return True
     if setup.is_foreign or run.summary.finished is None:
         return False
     return run.trace.stat().st_ctime <= run.summary.finished.timestamp()
