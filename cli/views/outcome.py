@@ -1,5 +1,6 @@
 """Prints a change of grade, with its evidence."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
@@ -51,9 +52,9 @@ def evidence(outcome: Outcome, *, in_full: bool = False) -> Iterator[str]:
 def lines(outcomes: Sequence[tuple[Run, Outcome]], show_all: bool | None) -> Iterator[str]:
     """Yields each run's outcome, flips first.
 
-    Among many runs, those that are unchanged go unsaid and only flips get their evidence.
+    Among many runs, those that are unchanged are only counted, and only flips get their evidence.
     """
-    is_alone = len(outcomes) == 1
+    is_alone, unsaid = len(outcomes) == 1, Counter[str]()
     for run, outcome in sorted(outcomes, key=lambda one: (not one[1].is_flip, one[1].after or "")):
         has_news = outcome.passing_rounds or any(_held_and_lost(outcome))
         if (
@@ -66,6 +67,10 @@ def lines(outcomes: Sequence[tuple[Run, Outcome]], show_all: bool | None) -> Ite
             yield from (f"  {line}" for line in explained(run, outcome))
             if show_all or (show_all is None and (is_alone or outcome.is_flip)):
                 yield from (f"  {line}" for line in evidence(outcome, in_full=bool(show_all)))
+        elif outcome.reason:
+            unsaid[outcome.reason] += 1
+    for reason, count in unsaid.items():
+        yield f"\n{counted(count, 'run')} unchanged: {reason}"
 
 
 def _facts(outcome: Outcome) -> Iterator[str]:

@@ -67,6 +67,7 @@ class Aftermath:
                 passed_at_once=lambda: gradebook.passes(self._work(at_once)),
                 later_doubt=later_doubt,
                 rewritten=watch.writes.rewritten,
+                overwritten=(gradebook.grade(self._work(it)) for it in watch.writes.overwritten),
                 would_go_on=self._would_go_on(),
                 is_steady=lambda: gradebook.is_steady(baseline, work),
             )

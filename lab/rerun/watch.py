@@ -22,7 +22,7 @@ class Watch:
     stack: ExitStack
     refusals: Callable[[], int]
     """How many requests the proxy has turned away, as not being model calls."""
-    writes: Writes = field(default_factory=Writes)
+    writes: Writes[Checkpoint] = field(default_factory=Writes)
     before_stale_reply: Checkpoint | None = None
     doubt: str | None = None
     """Why the first differing round may not have gone as it would outside the sandbox."""
@@ -53,7 +53,8 @@ class Watch:
         if earlier is None:
             return
         written = {name for name, _ in earlier.items() ^ self._changes.items()}
-        self.writes.note(written, recovered=differs)
+        if written and (differs or self._has_differed):
+            self.writes.note(written, self.checkpoint(), recovered=differs)
         doubt = self.interference.in_output(report) if differs else None
         if tried_network and (differs or self._has_differed):
             doubt = "the tool or an action tried to reach the network"

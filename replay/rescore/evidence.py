@@ -5,25 +5,36 @@ dropped usually tries again, so running every round applies both, and that can f
 would have passed. A false flip is the worst thing that reheard could report.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from reheard.traces.schema.grade import Grade, Result
 from reheard.traces.schema.outcome import Evidence, Outcome
 from reheard.traces.schema.summary import Summary
 
+_SAME_FILES = (
+    "the recorded replies give the same files; a model shown the new output might reply otherwise"
+)
+
 
 @dataclass
-class Writes:
+class Writes[Moment]:
     """Notices a later action rewriting a file that a recovered one wrote."""
 
     by_recovered: set[str] = field(default_factory=set)
     rewritten: str | None = None
+    overwritten: list[Moment] = field(default_factory=list)
+    """The workspace just before each such action."""
+    _latest: Moment | None = None
 
-    def note(self, written: set[str], *, recovered: bool) -> None:
-        self.rewritten = self.rewritten or min(written & self.by_recovered, default=None)
+    def note(self, written: set[str], left: Moment, *, recovered: bool) -> None:
+        """Takes the files that a round wrote, and the workspace that it left."""
+        if self._latest is not None and (again := written & self.by_recovered):
+            self.rewritten = self.rewritten or min(again)
+            self.overwritten.append(self._latest)
         if recovered:
             self.by_recovered |= written
+        self._latest = left
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +53,8 @@ class Trial:
     later_doubt: str | None = None
     """As `doubt`, for an action that came after the first differing round."""
     rewritten: str | None = None
+    overwritten: Iterable[Grade] = ()
+    """The grades just before each action that rewrote a recovered one's file."""
     would_go_on: str | None = None
     """Why the recording is not the whole of what the agent would have done."""
     is_steady: Callable[[], bool]
@@ -73,8 +86,10 @@ def _first_rule(trial: Trial) -> Verdict:
     if result is None:
         return Verdict("inconclusive", reason=f"the grader could not run: {trial.grade.error}")
     same_files = trial.same_files and trial.before in (None, result)
-    if same_files and not (trial.would_go_on or trial.later_doubt):
-        return Verdict("unchanged", result)
+    # A stale retry may have brought the files back, and the grade with them.
+    is_regraded = (grade.result != result for grade in trial.overwritten)
+    if same_files and not (trial.would_go_on or trial.later_doubt or any(is_regraded)):
+        return Verdict("unchanged", result, _SAME_FILES if trial.used_stale_reply else None)
     is_whole = not (trial.used_stale_reply or trial.would_go_on or trial.later_doubt)
     if is_whole or (result == "pass" and trial.passed_at_once()):
         return Verdict("exact", result)

@@ -122,6 +122,7 @@ class Experiment:
         subject, gradebook = self.subject, self.subject.gradebook
         grade, first = gradebook.grade(self.work), self.differing[:1]
         went_on = bool(first) and not (first[0] is self.walk[-1] and first[0].is_submit)
+        writes = self._writes()
         return judge(
             Trial(
                 before=self.before,
@@ -133,7 +134,8 @@ class Experiment:
                     subject.work_at((first or self.walk)[-1].end)
                 ),
                 later_doubt=self._later_doubt(),
-                rewritten=self._rewritten(),
+                rewritten=writes.rewritten,
+                overwritten=(gradebook.grade(subject.work_at(it)) for it in writes.overwritten),
                 would_go_on=self._would_go_on(),
                 is_steady=lambda: gradebook.is_steady(self.baseline, self.work),
             )
@@ -266,11 +268,11 @@ class Experiment:
             return None
         return f"the tool may take round {lost.round.number}, with no action, for the final answer"
 
-    def _rewritten(self) -> str | None:
-        writes = Writes()
+    def _writes(self) -> Writes[Position]:
+        writes = Writes[Position]()
         for step in self.walk:
-            writes.note(self._written(step), recovered=step.round.change == "recovered")
-        return writes.rewritten
+            writes.note(self._written(step), step.end, recovered=step.round.change == "recovered")
+        return writes
 
     def _would_go_on(self) -> str | None:
         last = self.walk[-1]

@@ -5,7 +5,7 @@ import random
 
 import pytest
 from plain_agent import STYLES
-from story import FILES, FIX, PARSERS, Story, block, dropped
+from story import FILES, FIX, PARSERS, Retry, Story, block, dropped
 from support import reheard_json
 
 STORIES = int(os.environ.get("REHEARD_STORIES", 40))
@@ -70,13 +70,38 @@ def generated(number):
     return Story(replies, way, chance.choice(list(STYLES)), PROJECT, name=f"story-{number}")
 
 
+def retrying(number):
+    """The model tries an edit again, often in other words, only because it was dropped."""
+    chance = random.Random(f"{SEED}-retry-{number}")
+    edits = [FIX, "echo ')' >> calc.py"]
+    edits += [f"echo 'def half(n): return n {sign} 2' > calc.py" for sign in "/*-"]
+    replies = [block(chance.choice(SHELL["looks"])), dropped(chance.choice(edits))]
+    replies += [Retry(block(chance.choice(edits))), block(chance.choice(SHELL["looks"]))]
+    return Story(replies, "fresh", chance.choice(list(STYLES)), PROJECT, name=f"story-{number}")
+
+
+def outcomes_of(stories):
+    replayed = reheard_json("replay", *(story.run for story in stories), "--execute", *PARSERS)
+    return [run["outcome"] for run in replayed["runs"]]
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(30 * STORIES)
+def test_unchanged_never_hides_a_grade_that_a_retry_overwrote(bubblewrap):
+    stories = [retrying(number) for number in range(STORIES // 2)]
+    truths = [story.record() for story in stories]
+    results = list(zip(stories, truths, outcomes_of(stories), strict=True))
+    firm = [it for it in results if it[2]["evidence"] in ("unchanged", "exact")]
+    assert len(firm) >= len(stories) // 4
+    assert [(it.replies, o["evidence"]) for it, truth, o in firm if o["after"] != truth] == []
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(30 * STORIES)
 def test_no_claim_is_false_and_most_fixes_are_settled(bubblewrap):
     stories = [generated(number) for number in range(STORIES)]
     truths = [story.record() for story in stories]
-    replayed = reheard_json("replay", *(story.run for story in stories), "--execute", *PARSERS)
-    outcomes = [run["outcome"] for run in replayed["runs"]]
+    outcomes = outcomes_of(stories)
     results = list(zip(stories, truths, outcomes, strict=True))
     false = [
         (it.name, it.way, it.replies, o["evidence"])

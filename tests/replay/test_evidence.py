@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from story import AGENT, CHECK, FILES, FIX, PARSERS, PYTHON, Story, block, dropped
+from story import AGENT, CHECK, FILES, FIX, PARSERS, PYTHON, Retry, Story, block, dropped
 from support import refusal, reheard, reheard_json, write
 
 from reheard.lab.replay import rescore
@@ -177,6 +177,33 @@ def test_each_round_shows_a_passing_workspace_that_was_lost():
     assert grades == ["fail", "pass", "pass", "fail", "fail"]
     shown = reheard("replay", story.run, "--execute", "--each-round", *PARSERS).stdout
     assert "held a passing workspace at rounds 2, 3, and then lost it" in shown
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "truth", "expected"),
+    [
+        ("/", "*", "pass", ("fail", None, "inconclusive")),
+        ("*", "/", "fail", ("pass", "pass", "open-loop")),
+        ("*", "-", "fail", ("fail", "fail", "unchanged")),
+    ],
+)
+def test_a_grade_that_a_stale_retry_brings_back_is_not_unchanged(first, second, truth, expected):
+    edit = "echo 'half = lambda n: n {} 2' > calc.py".format
+    story = Story([dropped(edit(first)), Retry(block(edit(second)))])
+    assert (story.record(), claim(story.outcome())) == (truth, expected)
+    fixed = PYTHON, AGENT, "lenient", "fresh", "tags"
+    reheard("rerun", story.run, "--out", "again", "--", *fixed)
+    assert claim(json.loads(Path("again/summary.json").read_text())["outcome"]) == expected
+
+
+def test_unchanged_says_that_the_model_might_have_gone_on_otherwise():
+    stories = [Story([dropped("cat calc.py"), Retry(block(FIX))], name=name) for name in "ab"]
+    assert [story.record() for story in stories] == ["fail", "fail"]
+    outcome = stories[0].outcome()
+    assert claim(outcome) == ("pass", "pass", "unchanged")
+    assert "might reply otherwise" in outcome["reason"]
+    shown = reheard("replay", "runs", "--execute", *PARSERS).stdout
+    assert f"2 runs unchanged: {outcome['reason']}" in shown
 
 
 def test_a_run_whose_replies_were_repaired_has_no_control(provider):

@@ -28,6 +28,10 @@ def dropped(code, language="sh"):
     return f"```{language}\n{code}"
 
 
+class Retry(str):
+    """A reply that the model gives only if its last one was dropped."""
+
+
 @dataclass
 class Story:
     replies: list
@@ -45,8 +49,11 @@ class Story:
         commit_all(self.folder)
 
     def answer(self, request):
-        round = sum(message["role"] == "assistant" for message in request.json["messages"])
-        return response(chat([*self.replies, "Done."][round], "gpt-4o"))
+        script = iter([*self.replies, "Done."])
+        for told in (it["content"] for it in request.json["messages"] if it["role"] == "user"):
+            was_dropped = told == "No action found."
+            reply = next(it for it in script if was_dropped or not isinstance(it, Retry))
+        return response(chat(str(reply), "gpt-4o"))
 
     def record(self, *command):
         """Records the old parser. Returns the grade that the new one gets, on a copy."""
