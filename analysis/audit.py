@@ -4,12 +4,11 @@ from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, fields
 from importlib.metadata import entry_points
-from itertools import islice
 
 import polars as pl
 
 from reheard.analysis.bill import Bill, Spend, total
-from reheard.analysis.cache import Frames, Terms, shards_of, source_files
+from reheard.analysis.cache import Frames, Terms, cached_frames, source_files
 from reheard.analysis.prices.own import OwnPrice
 from reheard.analysis.rounds import causes, findings_frame
 from reheard.common.errors import InputError
@@ -19,6 +18,8 @@ from reheard.replay.dialects import dialects, user_file
 from reheard.traces.store.run import FINAL_DIFF, TRACE, Run
 
 type Mapper = Callable[[Callable[[Run], RunAudit], Sequence[Run]], Iterable[RunAudit]]
+
+_BYTES_FOR_A_PROCESS = 2 * 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,7 +127,10 @@ def _on_every_core(work: Callable[[Run], RunAudit], runs: Sequence[Run]) -> list
 
 
 def audit_runs(
-    runs: Sequence[Run], prices: Sequence[OwnPrice] = (), *, mapper: Mapper = _on_every_core
+    runs: Sequence[Run],
+    prices: Sequence[OwnPrice] | None = None,
+    *,
+    mapper: Mapper = _on_every_core,
 ) -> Audit:
     """Finds the wasted rounds of the runs, and prices them.
 
@@ -150,29 +154,20 @@ def wasted_rounds(runs: Sequence[Run]) -> pl.DataFrame:
     bad `dialects.toml`.
     """
     dialects()
-    terms, shards = _audit_terms(), list(shards_of(runs, (TRACE, FINAL_DIFF)))
-    cached = [shard.load(terms) for shard in shards]
-    missing = [shard for shard, frames in zip(shards, cached, strict=True) if frames is None]
-    parts = []
-    with parallel_map(kinds_or_none, [Run(it) for one in missing for it in one.folders]) as results:
-        for shard, frames in zip(shards, cached, strict=True):
-            if frames is None:
-                found = list(islice(results, len(shard.folders)))
-                frames = Frames(pl.DataFrame(), _kinds_frame(found), [])
-                shard.save(terms, frames)
-            parts.append(frames.calls.with_columns(pl.col("run_index") + shard.start))
-    return pl.concat(parts)
+    (found,) = cached_frames(runs, _terms(), kinds_or_none, _kinds, _BYTES_FOR_A_PROCESS)
+    return found
 
 
-def _audit_terms() -> Terms:
+def _terms() -> Terms:
     added = sorted(entry.value for entry in entry_points(group="reheard.dialects"))
     packages = (value.partition(":")[0].partition(".")[0] for value in added)
     files = source_files("reheard.replay", "json_repair", "jsonschema", *packages)
-    own = user_file()
-    return Terms(repr(("audit", added, own)), [*files, own] if own else files)
+    if own := user_file():
+        files += (str(own),)
+    return Terms(repr(("audit", added, own)), files, (TRACE, FINAL_DIFF))
 
 
-def _kinds_frame(found: Sequence[dict[int, Kind] | None]) -> pl.DataFrame:
+def _kinds(found: Sequence[dict[int, Kind] | None]) -> Frames:
     rows: list[tuple[int, int | None, Kind | None]] = []
     for index, kinds in enumerate(found):
         if kinds is None:
@@ -180,4 +175,4 @@ def _kinds_frame(found: Sequence[dict[int, Kind] | None]) -> pl.DataFrame:
         else:
             rows += [(index, seq, kind) for seq, kind in kinds.items()]
     schema = {"run_index": pl.UInt32, "seq": pl.Int64, "kind": pl.String}
-    return pl.DataFrame(rows, schema, orient="row")
+    return Frames([pl.DataFrame(rows, schema, orient="row")], may_be_kept=None not in found)

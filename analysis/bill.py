@@ -1,16 +1,19 @@
 """Cost tables."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from datetime import datetime
 from difflib import get_close_matches
+from functools import cached_property
 from typing import Self
 
 import polars as pl
 
+from reheard.analysis.cache import Progress, no_progress
 from reheard.analysis.duplicates import without_duplicates
-from reheard.analysis.frames import PROMPT_TOKENS, TOKENS, Progress, billed_frames, no_progress
+from reheard.analysis.frames import PROMPT_TOKENS, TOKENS, billed_frames
 from reheard.analysis.prices.own import OwnPrice, usual_prices
 from reheard.analysis.what_if import WhatIf
 from reheard.common.errors import InputError
@@ -132,7 +135,7 @@ class Bill:
         labelled = [key for key in keys if self._is_label(key)]
         own = [key for key in keys if key not in labelled]
         wanted = dict.fromkeys(["result", "is_rerun", *(key for key in own if key in _RUN_KEYS)])
-        facts = self._facts.select(*wanted, *self._labels(labelled))
+        facts = self._facts.select(*wanted, *map(self._label, labelled))
         calls = self.calls.with_columns(*facts[self.calls["run_index"]])
         day = pl.col("started").dt.convert_time_zone(self._timezone).dt.date()
         for key, format in _PERIODS.items():
@@ -229,25 +232,32 @@ class Bill:
                 notes.append(note.format(calls=counted(len(models), "call"), models=named))
         return notes
 
+    def labels(self) -> dict[str, list[str | None]]:
+        """Returns the values of each label, in the order of `runs`."""
+        return self._labels
+
+    @cached_property
+    def _labels(self) -> dict[str, list[str | None]]:
+        given = self._facts.select("run_index", "labels").explode("labels").unnest("labels")
+        values: dict[str, list[str | None]] = defaultdict(lambda: [None] * len(self.runs))
+        for index, name, value in given.drop_nulls().iter_rows():
+            values[name][index] = value
+        return dict(values)
+
     def _is_label(self, key: str) -> bool:
         if key in _YIELD_TO_LABELS:
-            return bool(self._facts["labels"].list.contains(key).any())
+            return key in self._labels
         return key not in (*_RUN_KEYS, *_CALL_KEYS)
 
-    def _labels(self, names: Sequence[str]) -> list[pl.Series]:
-        known = {name for run in self.runs for name in run.summary.labels} if names else set()
-        for name in names:
-            if name in known and name in (*self.calls.columns, *_MEASURES):
-                raise InputError(f"the label {name} is named like a column; record it as another")
-            if name not in known:
-                choices = [*_RUN_KEYS, *_CALL_KEYS, *sorted(known)]
-                nearest = get_close_matches(name.lower(), choices, 1)
-                advice = f"did you mean {nearest[0]}?" if nearest else f"use {', '.join(choices)}"
-                raise InputError(f"there is no key {name}; {advice}")
-        labels = ([run.summary.labels.get(name) for run in self.runs] for name in names)
-        return [
-            pl.Series(name, values, pl.String) for name, values in zip(names, labels, strict=True)
-        ]
+    def _label(self, name: str) -> pl.Series:
+        if name not in self._labels:
+            choices = [*_RUN_KEYS, *_CALL_KEYS, *sorted(self._labels)]
+            nearest = get_close_matches(name.lower(), choices, 1)
+            advice = f"did you mean {nearest[0]}?" if nearest else f"use {', '.join(choices)}"
+            raise InputError(f"there is no key {name}; {advice}")
+        if name in (*self.calls.columns, *_MEASURES):
+            raise InputError(f"the label {name} is named like a column; record it as another")
+        return pl.Series(name, self._labels[name], pl.String)
 
 
 def _call_keys(calls: Iterable[tuple[int, int]]) -> pl.DataFrame:

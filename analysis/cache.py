@@ -10,14 +10,16 @@ import logging
 import os
 import time
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from functools import cache, cached_property
 from importlib.util import find_spec
 from io import BytesIO
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import polars as pl
@@ -38,26 +40,35 @@ _MOST_FILES = 4096
 _CLOCK_TICK_SECONDS = 2  # of the coarsest file system
 _IMPORTED_AT = time.time()
 
+type Progress = Callable[[Iterable[Any], int], Iterable[Any]]
+"""Passes on steps, given their number, and may show how far they are."""
+
+
+def no_progress(steps: Iterable[Any], total: int) -> Iterable[Any]:
+    return steps
+
 
 @dataclass(frozen=True, slots=True)
 class Frames:
-    runs: pl.DataFrame
-    calls: pl.DataFrame
-    notices: list[str]
+    """What is made of one shard. Each frame begins with `run_index`, from the shard's start."""
+
+    frames: list[pl.DataFrame]
+    notices: list[str] = field(default_factory=list)
+    may_be_kept: bool = True
+    is_only_for_today: bool = False
 
 
 class _Entry(msgspec.Struct):
-    runs: bytes
-    calls: bytes
+    frames: list[bytes]
     notices: list[str]
     good_on: date | None
 
 
 class Terms:
-    """What frames depend on, besides the runs and our own reading of them."""
+    """What frames depend on: settings, files besides our own code, and these files of each run."""
 
-    def __init__(self, settings: str, files: Sequence[Path]) -> None:
-        self._settings, self._files = settings, files
+    def __init__(self, settings: str, files: Sequence[str], run_files: Sequence[str]) -> None:
+        self._settings, self._files, self.run_files = settings, files, run_files
 
     @cached_property
     def key(self) -> bytes:
@@ -72,16 +83,17 @@ class Terms:
     def _stats(self) -> list[os.stat_result]:
         ours = source_files("reheard.analysis", "reheard.traces", "reheard.common")
         stats = []
-        for file in *ours, Path(pl.__file__), *self._files:
+        for file in *ours, pl.__file__, *self._files:
             with suppress(OSError):
                 stats.append(os.stat(file))
         return stats
 
 
 @dataclass(slots=True)
-class Shard:
+class _Shard:
     """Some runs that follow one another, as their files stood before any was read."""
 
+    terms: Terms
     start: int
     folders: list[str] = field(default_factory=list)
     stamps: list[tuple[int, ...]] = field(default_factory=list)
@@ -89,20 +101,22 @@ class Shard:
     changed: float = 0
     seen: datetime = field(default_factory=lambda: datetime.now(UTC))
 
-    def add(self, run: Run, files: Sequence[str]) -> None:
+    def add(self, run: Run) -> None:
         self.folders.append(run.location)
-        for name in files:
-            with suppress(OSError):
+        for name in self.terms.run_files:
+            try:
                 stat = os.stat(f"{run.location}/{name}")
-                self.stamps.append(_stamp(stat))
-                self.size, self.changed = self.size + stat.st_size, max(self.changed, stat.st_ctime)
+            except OSError:
+                continue
+            self.stamps.append(_stamp(stat))
+            self.size, self.changed = self.size + stat.st_size, max(self.changed, stat.st_ctime)
 
-    def load(self, terms: Terms) -> Frames | None:
+    def load(self) -> Frames | None:
         """Returns the cached frames, or None if there are none or their file is damaged."""
-        if not self._is_worth_keeping():
+        if not self.is_worth_keeping():
             return None
         try:
-            content = (file := self._file(terms)).read_bytes()
+            content = (file := self._file()).read_bytes()
             if zlib.crc32(content[4:]).to_bytes(4) != content[:4]:
                 return None
             entry = msgspec.msgpack.decode(content[4:], type=_Entry)
@@ -114,47 +128,91 @@ class Shard:
             file.touch()
         for notice in entry.notices:
             log.warning("%s", notice)
-        return Frames(pl.read_ipc(entry.runs), pl.read_ipc(entry.calls), entry.notices)
+        return Frames(list(map(pl.read_ipc, entry.frames)), entry.notices)
 
-    def save(self, terms: Terms, frames: Frames, *, only_today: bool = False) -> None:
+    def save(self, made: Frames) -> None:
         """Caches the frames, unless the runs may still change unnoticed."""
         # A file that changes twice within a tick looks the same.
         is_fresh = self.changed > self.seen.timestamp() - _CLOCK_TICK_SECONDS
-        if is_fresh or not self._is_worth_keeping() or not terms.are_as_loaded():
+        is_safe = made.may_be_kept and not is_fresh
+        if not (is_safe and self.is_worth_keeping() and self.terms.are_as_loaded()):
             return
-        good_on = self.seen.date() if only_today else None
-        entry = _Entry(_packed(frames.runs), _packed(frames.calls), frames.notices, good_on)
+        good_on = self.seen.date() if made.is_only_for_today else None
+        entry = _Entry(list(map(_packed, made.frames)), made.notices, good_on)
         content = msgspec.msgpack.encode(entry)
         with suppress(OSError, InputError):  # a cache that cannot be written costs only time
             private_folder(CACHE)
-            write_atomic(self._file(terms), zlib.crc32(content).to_bytes(4) + content)
-            _evict()
+            write_atomic(self._file(), zlib.crc32(content).to_bytes(4) + content)
 
-    def _is_worth_keeping(self) -> bool:
+    def is_worth_keeping(self) -> bool:
         least = _WORTH_KEEPING_BYTES if len(self.folders) > 1 else _USUAL_BYTES // 8
         return self.size >= least
 
-    def _file(self, terms: Terms) -> Path:
-        key = terms.key, os.fsencode("\0".join(self.folders)), self.stamps
+    def _file(self) -> Path:
+        key = self.terms.key, os.fsencode("\0".join(self.folders)), self.stamps
         return home() / CACHE / hashlib.sha256(msgspec.msgpack.encode(key)).hexdigest()[:32]
 
 
-def shards_of(runs: Sequence[Run], files: Sequence[str]) -> Iterator[Shard]:
+def cached_frames[Result](
+    runs: Sequence[Run],
+    terms: Terms,
+    read: Callable[[Run], Result],
+    build: Callable[[Sequence[Result]], Frames],
+    bytes_for_a_process: int,
+    progress: Progress = no_progress,
+) -> list[pl.DataFrame]:
+    """Returns frames of all the runs, in which `run_index` is a run's place in `runs`.
+
+    For a shard that is not in the cache, each run is `read`, on as many cores as the files' size
+    warrants, and frames are built of the results.
+    """
+    shards = list(_shards_of(runs, terms))
+    cached = [shard.load() for shard in shards]
+    missing = [shard for shard, made in zip(shards, cached, strict=True) if made is None]
+    # The caller's runs may hold an older summary.
+    unread = [Run(folder) for shard in missing for folder in shard.folders]
+    processes = sum(shard.size for shard in missing) // bytes_for_a_process
+    parts = []
+    with _reading(read, unread, processes) as results:
+        for shard, made in progress(zip(shards, cached, strict=True), len(shards)):
+            if made is None:
+                made = build(list(islice(results, len(shard.folders))))
+                shard.save(made)
+            parts.append([_placed(frame, shard.start) for frame in made.frames])
+    if any(shard.is_worth_keeping() for shard in missing):
+        _evict()
+    return [pl.concat(frames) for frames in zip(*parts, strict=True)]
+
+
+def _reading[Result](
+    read: Callable[[Run], Result], runs: list[Run], processes: int
+) -> AbstractContextManager[Iterator[Result]]:
+    if processes < 2:
+        return nullcontext(map(read, runs))
+    from reheard.common.parallel import parallel_map
+
+    return parallel_map(read, runs, most_processes=processes)
+
+
+def _placed(frame: pl.DataFrame, start: int) -> pl.DataFrame:
+    return frame.replace_column(0, frame["run_index"] + start)
+
+
+def _shards_of(runs: Sequence[Run], terms: Terms) -> Iterator[_Shard]:
     """Splits runs into shards by their names, so that a new or deleted run changes only one.
 
-    `files` names those of a run that are read. The larger a run, the likelier it ends a shard,
-    which keeps shards near one size.
+    The larger a run, the likelier it ends a shard, which keeps shards near one size.
     """
-    shard = Shard(0)
+    shard = _Shard(terms, 0)
     for index, run in enumerate(runs, 1):
         before = shard.size
-        shard.add(run, files)
+        shard.add(run)
         draw = zlib.crc32(os.fsencode(run.location))
         is_large = draw / 2**32 < (shard.size - before) / _USUAL_BYTES
         is_a_border = is_large or draw % _USUAL_RUNS == 0
         if index < len(runs) and (is_a_border or shard.size > _MOST_BYTES):
             yield shard
-            shard = Shard(index)
+            shard = _Shard(terms, index)
     yield shard
 
 
@@ -164,15 +222,17 @@ def _packed(frame: pl.DataFrame) -> bytes:
 
 
 @cache
-def source_files(*packages: str) -> tuple[Path, ...]:
+def source_files(*packages: str) -> tuple[str, ...]:
     """Returns the Python files of some installed packages or modules, without importing them."""
-    files: list[Path] = []
+    files: list[str] = []
     for spec in filter(None, map(find_spec, packages)):
         if spec.submodule_search_locations is None and spec.origin:
-            files.append(Path(spec.origin))
-        for folder in spec.submodule_search_locations or ():
-            files += sorted(Path(folder).rglob("*.py"))
-    return tuple(files)
+            files.append(spec.origin)
+        for top in spec.submodule_search_locations or ():
+            for folder, inner, names in os.walk(top):
+                inner[:] = [name for name in inner if name != "__pycache__"]
+                files += [f"{folder}/{name}" for name in names if name.endswith(".py")]
+    return tuple(sorted(files))
 
 
 def _stamp(stat: os.stat_result) -> tuple[int, ...]:
@@ -181,9 +241,10 @@ def _stamp(stat: os.stat_result) -> tuple[int, ...]:
 
 def _evict() -> None:
     """Deletes the least recently used files until the cache is within its limits."""
-    entries = sorted(os.scandir(home() / CACHE), key=lambda entry: -entry.stat().st_mtime)
-    used = 0
-    for number, entry in enumerate(entries):
-        used += entry.stat().st_size
-        if used > _CACHE_BYTES or number >= _MOST_FILES:
-            Path(entry).unlink(missing_ok=True)
+    with suppress(OSError):  # another command may be at it too
+        entries = sorted(os.scandir(home() / CACHE), key=lambda entry: -entry.stat().st_mtime)
+        used = 0
+        for number, entry in enumerate(entries):
+            used += entry.stat().st_size
+            if used > _CACHE_BYTES or number >= _MOST_FILES:
+                Path(entry).unlink(missing_ok=True)

@@ -1,16 +1,14 @@
 """Runs and their calls as Polars frames."""
 
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from itertools import batched
-from typing import Any
 
 import polars as pl
-from msgspec import Struct
 
-from reheard.analysis.cache import Frames, Shard, Terms, shards_of, source_files
+from reheard.analysis.cache import Frames, Progress, Terms, cached_frames, source_files
 from reheard.analysis.duplicates import without_duplicates
 from reheard.analysis.prices.own import OwnPrice, usual_prices
+from reheard.analysis.rows import CallRow, RowReader, Rows, RunRow, run_row
 from reheard.analysis.schema import frame_of, schema_of
 from reheard.analysis.what_if import WhatIf
 from reheard.traces.schema.call import CallStats
@@ -20,62 +18,17 @@ TOKENS = ["input", "cache_read", "cache_write", "output"]
 PROMPT_TOKENS = pl.sum_horizontal(TOKENS[:3], ignore_nulls=False)
 ALL_TOKENS = pl.sum_horizontal(TOKENS, ignore_nulls=False)
 
-_CALL_SCHEMA = schema_of(CallStats)
-_RUN_SCHEMA: dict[str, Any] = (
-    {"run": pl.String, "folder": pl.String, "tool": pl.String, "model": pl.String}
-    | {"task": pl.String, "started": pl.Datetime("us", "UTC"), "ended": pl.String}
-    | {"result": pl.String, "is_rerun": pl.Boolean, "lost_calls": pl.Int64}
-    | {"project": pl.String, "unlogged_tokens": pl.Int64, "labels": pl.List(pl.String)}
-)
-_BILLED = (
-    *("run_index", "seq", "thread", "round", "follows", "provider", "model", "started", "error"),
-    *("first_token_ms", "duration_ms", *TOKENS, "growth", "sent_before"),
-    *("cost_usd", "priced_by", "flat_rate", "source", "origin", "reply_id", "repairs"),
-)
+_STATS_SCHEMA = schema_of(CallStats)
+_CALL_SCHEMA = schema_of(CallRow)
+_RUN_SCHEMA = schema_of(RunRow)
+_DERIVED = ("reply_id", "growth", "sent_before", "priced_by", "cost_usd", *TOKENS)
 _BATCH = 20_000
-
-type Progress = Callable[[Iterable[Any], int], Iterable[Any]]
-"""Passes on steps, given their number, and may show how far they are."""
-
-
-class _ReplyId(Struct, frozen=True, gc=False):
-    id: str | None = None
-
-
-class _CallAndReplyId(CallStats, frozen=True, kw_only=True, gc=False):
-    reply: _ReplyId | None = None
-
-
-def no_progress(steps: Iterable[Any], total: int) -> Iterable[Any]:
-    return steps
+_BYTES_FOR_A_PROCESS = 24 * 2**20  # read in about the time that a worker takes to start
 
 
 def runs_frame(runs: Sequence[Run]) -> pl.DataFrame:
     """Returns a row for each run. `run_index` is its place in `runs`, since copies share an id."""
-    rows = [_run_row(run) for run in runs]
-    return pl.DataFrame(rows, schema=_RUN_SCHEMA, orient="row").with_row_index("run_index")
-
-
-def _run_row(run: Run) -> tuple[object, ...]:
-    summary = run.summary
-    ended: str | None = "cut short" if summary.cut_short else summary.ended
-    if ended is None and summary.source != "imported" and summary.started:
-        ended = "recording"
-    return (
-        summary.id,
-        run.location,
-        summary.tool,
-        summary.model,
-        summary.task,
-        summary.started,
-        ended,
-        summary.result,
-        bool(summary.rerun_of),
-        summary.lost_calls,
-        summary.workspace,
-        summary.unlogged_tokens,
-        list(summary.labels),
-    )
+    return _with_folders(_runs_frame(list(map(run_row, runs))), runs)
 
 
 def calls_frame(
@@ -89,83 +42,49 @@ def calls_frame(
     return without_duplicates(calls, runs_frame(runs))
 
 
-def costs_of(calls: Sequence[CallStats], prices: Sequence[OwnPrice]) -> list[float | None]:
-    """Returns each call's dollars, or None where they are unknown."""
-    from reheard.analysis.prices.apply import with_costs
-
-    return with_costs(frame_of(calls, _CALL_SCHEMA), prices)["cost_usd"].to_list()
-
-
 def priced_calls(
     runs: Sequence[Run], prices: Sequence[OwnPrice], what_if: WhatIf | None = None
 ) -> pl.DataFrame:
     """Does as `calls_frame`, but a call that stands in several runs has a row in each."""
-    from reheard.analysis.prices.apply import with_costs  # the price list is slow to load
-
-    # Polars rejects a whole file for one torn line, so it is handed only lines that were read.
-    calls = (
-        (index, call)
-        for index, run in enumerate(runs)
-        for call in run.read(_CallAndReplyId)
-        if call.is_model_call
-    )
-    frames = [_frame(batch) for batch in batched(calls, _BATCH)] or [_frame(())]
-    frame = (what_if or WhatIf()).apply(_with_growth(pl.concat(frames)), runs)
-    return with_costs(frame, prices).with_columns(pl.col("usage").struct.field(*TOKENS))
+    reader = RowReader(prices, what_if or WhatIf())
+    calls = ((index, *call) for index, run in enumerate(runs) for call in reader.calls(run))
+    return pl.concat([_wide_frame(batch) for batch in batched(calls, _BATCH)] or [_wide_frame(())])
 
 
 def billed_frames(
     runs: Sequence[Run], prices: Sequence[OwnPrice], what_if: WhatIf, progress: Progress
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Returns the runs, and their calls with a bill's columns, from the cache where it can."""
-    terms = Terms(repr((list(prices), what_if)), source_files("genai_prices"))
-
-    def load(shard: Shard) -> list[pl.DataFrame]:
-        if (frames := shard.load(terms)) is None:
-            own = list(map(Run, shard.folders))  # the caller's may hold an older summary
-            facts, calls = runs_frame(own), priced_calls(own, prices, what_if).select(_BILLED)
-            frames = Frames(facts, calls, [notice for run in own for notice in run.notices])
-            # A recorder that is killed changes no file, and an undated call has today's price.
-            if not (facts["ended"] == "recording").any():
-                shard.save(terms, frames, only_today=calls["started"].has_nulls())
-        placed = pl.col("run_index") + shard.start
-        return [frames.runs.with_columns(placed), frames.calls.with_columns(placed)]
-
-    shards = list(shards_of(runs, (TRACE, SUMMARY)))
-    pool = ThreadPoolExecutor(2)  # one decodes while the other waits for the disk or Polars
-    try:
-        facts, calls = zip(*progress(pool.map(load, shards), len(shards)), strict=True)
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return pl.concat(facts), pl.concat(calls)
+    terms = Terms(repr((list(prices), what_if)), source_files("genai_prices"), (TRACE, SUMMARY))
+    read = RowReader(prices, what_if).rows
+    facts, calls = cached_frames(runs, terms, read, _billed, _BYTES_FOR_A_PROCESS, progress)
+    return _with_folders(facts, runs), calls
 
 
-def _with_growth(calls: pl.DataFrame) -> pl.DataFrame:
-    """Adds `growth` since the parent call, and the tokens that were `sent_before`.
-
-    Where history was edited, the latter is an upper bound.
-    """
-    prompt = pl.sum_horizontal(pl.col("usage").struct.field(*TOKENS[:3]), ignore_nulls=False)
-    parents = calls.select("run_index", parent="seq", before=prompt)
-    again = pl.min_horizontal(prompt, pl.col("before").fill_null(0))
-    follows = pl.col("follows")
-    sent = (
-        pl.when(follows == "retry").then(prompt).when(follows.is_in(["append", "edit"])).then(again)
+def _billed(rows: Sequence[Rows]) -> Frames:
+    indexes = [index for index, one in enumerate(rows) for _ in one.calls]
+    calls = frame_of([call for one in rows for call in one.calls], _CALL_SCHEMA)
+    calls.insert_column(0, pl.Series("run_index", indexes, pl.UInt32))
+    return Frames(
+        [_runs_frame([one.run for one in rows]), calls],
+        [notice for one in rows for notice in one.notices],
+        # A recorder that is killed changes no file, and an undated call has today's price.
+        may_be_kept=all(one.run.ended != "recording" for one in rows),
+        is_only_for_today=calls["started"].has_nulls(),
     )
-    joined = calls.join(
-        parents.unique(["run_index", "parent"]),
-        on=["run_index", "parent"],
-        how="left",
-        maintain_order="left",
-    )
-    return joined.with_columns(
-        growth=prompt - pl.col("before"), sent_before=sent.otherwise(0)
-    ).drop("before")
 
 
-def _frame(batch: Sequence[tuple[int, _CallAndReplyId]]) -> pl.DataFrame:
-    calls = [call for _, call in batch]
-    return frame_of(calls, _CALL_SCHEMA).with_columns(
-        run_index=pl.Series([index for index, _ in batch], dtype=pl.UInt32),
-        reply_id=pl.Series([call.reply and call.reply.id for call in calls], dtype=pl.String),
+def _runs_frame(rows: Sequence[RunRow]) -> pl.DataFrame:
+    return frame_of(rows, _RUN_SCHEMA).with_row_index("run_index")
+
+
+def _with_folders(facts: pl.DataFrame, runs: Sequence[Run]) -> pl.DataFrame:
+    return facts.insert_column(2, pl.Series("folder", [run.location for run in runs], pl.String))
+
+
+def _wide_frame(batch: Sequence[tuple[int, CallStats, CallRow]]) -> pl.DataFrame:
+    derived = {name: _CALL_SCHEMA[name] for name in _DERIVED}
+    return frame_of([call for _, call, _ in batch], _STATS_SCHEMA).with_columns(
+        pl.Series("run_index", [index for index, _, _ in batch], pl.UInt32),
+        *frame_of([row for _, _, row in batch], derived),
     )

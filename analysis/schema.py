@@ -1,6 +1,7 @@
 """The trace's schema in Polars' terms, taken from the types that write it."""
 
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 from operator import attrgetter
 from typing import Any
 
@@ -9,6 +10,7 @@ from msgspec import Struct, inspect, to_builtins
 
 from reheard.traces.schema.call import Call
 
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 _SCALARS: dict[type, Any] = {
     inspect.IntType: pl.Int64,
     inspect.FloatType: pl.Float64,
@@ -46,6 +48,8 @@ def frame_of(structs: Sequence[Struct], schema: Mapping[str, Any]) -> pl.DataFra
 
 
 def _column(values: list[Any], dtype: Any) -> pl.Series:
+    if isinstance(dtype, pl.Datetime):  # Polars is slow to read these, and refuses mixed offsets
+        return pl.Series([one and _microseconds(one) for one in values], dtype=pl.Int64).cast(dtype)
     if isinstance(dtype, pl.Struct):
         given = frame_of([one for one in values if one is not None], dtype.to_schema()).to_struct()
         is_given = pl.Series([one is not None for one in values], dtype=pl.Boolean)
@@ -55,6 +59,11 @@ def _column(values: list[Any], dtype: Any) -> pl.Series:
         distinct = pl.Series([list(to_builtins(one)) for one in places], dtype=dtype)
         return distinct.gather(_column(list(map(places.get, values)), pl.UInt32))
     return pl.Series(values, dtype=dtype, strict=False)
+
+
+def _microseconds(moment: datetime) -> int:
+    aware = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return (aware - _EPOCH) // _MICROSECOND
 
 
 TRACE_SCHEMA = schema_of(Call)

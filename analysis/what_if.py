@@ -1,14 +1,13 @@
 """The same calls under other terms. None of these says how the model would have behaved."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-import polars as pl
+from msgspec.structs import replace
 
 from reheard.analysis.prompt_breakdown import break_down
+from reheard.traces.schema.call import CallStats, Usage
 from reheard.traces.store.run import Run
-
-_USAGE = pl.col("usage").struct
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,44 +30,43 @@ class WhatIf:
                 "by characters, which assumes the same replies and the same cache hit rate."
             )
 
-    def apply(self, calls: pl.DataFrame, runs: Sequence[Run]) -> pl.DataFrame:
-        """Returns the calls with the model and usage that they would have had."""
+    def for_run(self, run: Run) -> Callable[[CallStats, int], CallStats] | None:
+        """Returns what changes a call, given its tokens that were sent before, if anything does."""
         if not any(self.assumptions()):
-            return calls
-        changes = [pl.lit(None, pl.Float64).alias("cost_usd")]  # that was for the real call
+            return None
+        old = {} if self.keep_outputs is None else _old_output_shares(run, self.keep_outputs)
+        return lambda call, sent_before: self._changed(call, sent_before, old.get(call.seq, 0))
+
+    def _changed(self, call: CallStats, sent_before: int, old_share: float) -> CallStats:
         if self.as_model:
-            unset = pl.lit(None, pl.String)
-            calls = calls.with_columns(
-                model=pl.lit(self.as_model), requested_model=unset, provider=unset, url=unset
-            )
-            changes += [unset.alias(name) for name in ("service_tier", "speed", "region")]
-        changes.append(_USAGE.field("passes").list.head(0))
-        calls = calls.with_columns(_USAGE.with_fields(changes))
+            call = replace(call, model=self.as_model, requested_model=None, provider=None, url=None)
+        if call.usage is None:
+            return call
+        usage = replace(call.usage, cost_usd=None, passes=())  # those were for the real call
+        if self.as_model:
+            usage = replace(usage, service_tier=None, speed=None, region=None)
         if self.perfect_cache:
-            read = pl.max_horizontal("sent_before", _USAGE.field("cache_read"))
-            prompt = pl.sum_horizontal(_USAGE.field("input", "cache_read", "cache_write"))
-            # What is new is written to the cache, at the price of input where that has no other.
-            hourly = pl.min_horizontal(_USAGE.field("cache_write_1h"), prompt - read)
-            fields = {"input": read * 0, "cache_read": read, "cache_write": prompt - read}
-            calls = calls.with_columns(
-                _USAGE.with_fields(**fields, cache_write_1h=hourly, input_audio=read * 0)
-            )
-        if self.keep_outputs is not None:
-            calls = _without_old_outputs(calls, runs, self.keep_outputs)
-        return calls
+            usage = _perfectly_cached(usage, sent_before)
+        if old_share:
+            counts = "input", "cache_read", "cache_write", "cache_write_1h"
+            smaller = {name: round(getattr(usage, name) * (1 - old_share)) for name in counts}
+            usage = replace(usage, **smaller)
+        return replace(call, usage=usage)
 
 
-def _without_old_outputs(calls: pl.DataFrame, runs: Sequence[Run], kept: int) -> pl.DataFrame:
-    rows = [
-        (index, it.call.seq, it.old_output / total)
-        for index, run in enumerate(runs)
+def _perfectly_cached(usage: Usage, sent_before: int) -> Usage:
+    read = max(sent_before, usage.cache_read)
+    # What is new is written to the cache, at the price of input where that has no other.
+    new = usage.prompt - read
+    hourly = min(usage.cache_write_1h, new)
+    return replace(
+        usage, input=0, input_audio=0, cache_read=read, cache_write=new, cache_write_1h=hourly
+    )
+
+
+def _old_output_shares(run: Run, kept: int) -> dict[int, float]:
+    return {
+        it.call.seq: it.old_output / total
         for it in break_down(list(run.calls()), kept)
         if (total := sum(it.characters.values()))
-    ]
-    old = pl.DataFrame(
-        rows, {"run_index": pl.UInt32, "seq": pl.Int64, "old": pl.Float64}, orient="row"
-    )
-    counts = _USAGE.field("input", "cache_read", "cache_write", "cache_write_1h")
-    smaller = (counts * (1 - pl.col("old").fill_null(0))).round().cast(pl.Int64)
-    joined = calls.join(old, on=["run_index", "seq"], how="left", maintain_order="left")
-    return joined.with_columns(_USAGE.with_fields(smaller)).drop("old")
+    }

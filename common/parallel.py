@@ -64,18 +64,23 @@ def processes(count: int) -> Iterator[Workers]:
 
 @contextmanager
 def parallel_map[Item, Result](
-    work: Callable[[Item], Result], items: Sequence[Item], *, keep_pace: bool = False
+    work: Callable[[Item], Result],
+    items: Sequence[Item],
+    *,
+    keep_pace: bool = False,
+    most_processes: int | None = None,
 ) -> Iterator[Iterator[Result]]:
     """Gives the results in order, from every core if there is enough to do.
 
     The workers begin on entry, so the caller can do something else before it reads. With
     `keep_pace` they stay only a little ahead of it, so that large results do not pile up.
+    `most_processes` is for a caller that knows how much there is to do.
     """
-    count = min(cores(), len(items) // _ITEMS_FOR_A_PROCESS)
+    count = min(cores(), len(items), most_processes or len(items) // _ITEMS_FOR_A_PROCESS)
     if count < 2:
         yield map(work, items)
         return
-    batches = batched(items, min(len(items) // (4 * count), _LARGEST_BATCH))
+    batches = batched(items, min(len(items) // (4 * count) or 1, _LARGEST_BATCH))
     run_batch = partial(_run_batch, cloudpickle.dumps(work))
     with processes(count) as workers:
         jobs = (workers.executor.submit(_with_log, run_batch, batch) for batch in batches)

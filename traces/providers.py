@@ -152,7 +152,7 @@ _TABLE = (
 )
 
 FREE_MODEL_PATTERN = r"(?i)[-:]free$"
-"""How gateways name a model that costs nothing. It is a string, since Polars uses it too."""
+"""How gateways name a model that costs nothing."""
 
 PROVIDERS = {provider.name: provider for provider in _TABLE}
 ALIASES = {alias: provider.name for provider in _TABLE for alias in provider.aliases}

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import msgspec
 
+from reheard.analysis.cache import Progress, no_progress
 from reheard.analysis.exports import atif, har, otlp, parquet
-from reheard.analysis.frames import Progress, calls_frame, no_progress
-from reheard.analysis.prices.own import OwnPrice
+from reheard.analysis.frames import calls_frame
+from reheard.analysis.prices.own import OwnPrice, usual_prices
 from reheard.common.errors import InputError
 from reheard.common.jsonutil import Object, encode
 from reheard.traces.store.run import Run
@@ -25,10 +26,11 @@ _EXPORTERS = {"atif": _whole(atif.document), "har": har.pieces, "otlp": _whole(o
 def export(
     runs: Sequence[Run],
     format: str,
-    prices: Sequence[OwnPrice] = (),
+    prices: Sequence[OwnPrice] | None = None,
     progress: Progress = no_progress,
 ) -> Iterator[bytes]:
     """Yields the export in pieces. Parquet takes any number of runs, and the other formats one."""
+    prices = usual_prices() if prices is None else prices
     if format == "parquet":
         return parquet.pieces(progress(runs, len(runs)), prices)
     if len(runs) != 1:

@@ -1,11 +1,10 @@
-"""Dated list prices, from the data of genai-prices, as rows that Polars can join on."""
+"""Dated list prices, from the data of genai-prices."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
-from functools import cache, lru_cache
+from functools import cache
 from itertools import chain, pairwise
 from typing import Any
 
@@ -13,6 +12,7 @@ from genai_prices import types
 from genai_prices.data import providers
 
 from reheard.analysis.prices.own import OwnPrice
+from reheard.analysis.prices.rates import Offer, PriceList, Rates
 from reheard.traces.providers import PROVIDERS
 
 UNITS = {
@@ -42,35 +42,16 @@ _FIRST_GPT_4O = date(2024, 5, 13), date(2024, 10, 2)
 """While the bare name meant the first snapshot, at twice the price. The data has no such dates."""
 
 
-@dataclass(frozen=True, slots=True)
-class Offer:
-    """Everything but tokens that a price depends on."""
-
-    provider: str | None
-    url: str | None
-    model: str
-    service_tier: str | None
-    speed: str | None
-    day: date
-
-
-def rate_rows(offer: Offer, own: Sequence[OwnPrice] = ()) -> Iterator[dict[str, Any]]:
-    """Yields dollars a unit, by time of day and size of prompt, or nothing if they are unknown."""
-    if price := next((price for price in own if _applies(price, offer)), None):
+def rates_of(offer: Offer, own: Sequence[OwnPrice] = ()) -> list[Rates]:
+    """Returns the rates for each time of day and size of prompt, or none if they are unknown."""
+    if price := _own_price(offer, own):
         since = datetime.combine(offer.day, time(), UTC)
-        row = {"since": since, "until": since + timedelta(days=1), "above": -1, "up_to": _NO_LIMIT}
-        rates = {unit: Decimal(str(rate)) for unit, rate in price.rates.items()}
-        yield row | {"price_list": "yours"} | _rates(dict.fromkeys(UNITS) | rates, 0)
-        return
-    yield from _listed(offer)
-
-
-@lru_cache(maxsize=4096)
-def _listed(offer: Offer) -> list[dict[str, Any]]:
+        given = dict.fromkeys(UNITS) | {unit: Decimal(str(it)) for unit, it in price.rates.items()}
+        return [Rates("yours", since, since + timedelta(days=1), -1, _NO_LIMIT, **_rates(given, 0))]
     return list(_list_rates(offer))
 
 
-def _list_rates(offer: Offer) -> Iterator[dict[str, Any]]:
+def _list_rates(offer: Offer) -> Iterator[Rates]:
     name = offer.model.lower()
     if name == "gpt-4o" and _FIRST_GPT_4O[0] <= offer.day < _FIRST_GPT_4O[1]:
         name = "gpt-4o-2024-05-13"
@@ -78,6 +59,7 @@ def _list_rates(offer: Offer) -> Iterator[dict[str, Any]]:
     if found is None:
         return
     provider, model, is_own_list = found
+    price_list: PriceList = "list" if is_own_list else "maker's list"
     for since, until in pairwise(_changes_of_price(model, offer.day)):
         if (context := _context(offer, provider, model, since)) is None:
             continue
@@ -88,34 +70,29 @@ def _list_rates(offer: Offer) -> Iterator[dict[str, Any]]:
         tiered = [price for price in given.values() if isinstance(price, types.TieredPrices)]
         steps = sorted({tier.start for price in tiered for tier in price.tiers})
         for above, up_to in pairwise([-1, *steps, _NO_LIMIT]):
-            row = {"since": since, "until": until, "above": above, "up_to": up_to}
-            yield (
-                row
-                | {"price_list": "list" if is_own_list else "maker's list"}
-                | _rates(given, up_to)
-            )
+            yield Rates(price_list, since, until, above, up_to, **_rates(given, up_to))
 
 
-def _applies(price: OwnPrice, offer: Offer) -> bool:
+def _own_price(offer: Offer, own: Sequence[OwnPrice]) -> OwnPrice | None:
+    """Finds the first price that applies. One for the model's exact name comes before any other."""
     name = offer.model.lower()
-    is_named = price.model in (name, _DECORATION.sub("", name))
-    return is_named and price.provider in (None, offer.provider) and price.since <= offer.day
+    valid = [it for it in own if it.provider in (None, offer.provider) and it.since <= offer.day]
+    named = (it for one in (name, _DECORATION.sub("", name)) for it in valid if it.model == one)
+    return next(named, None)
 
 
-def _rates(
-    given: Mapping[str, Decimal | types.TieredPrices | None], prompt: int
-) -> dict[str, float | None]:
+def _rates(given: Mapping[str, Decimal | types.TieredPrices | None], prompt: int) -> dict[str, Any]:
     rates: dict[str, float | None] = {}
     for unit, (name, fallback) in UNITS.items():
         price = given[unit]
         if isinstance(price, types.TieredPrices):
             price = [price.base, *(tier.price for tier in price.tiers if prompt > tier.start)][-1]
         if price is None and unit.endswith("_searches"):
-            rates[f"{unit}_rate"] = None
+            rates[unit] = None
         elif price is None:
-            rates[f"{unit}_rate"] = rates[f"{fallback}_rate"] if fallback else 0.0
+            rates[unit] = rates[fallback] if fallback else 0.0
         else:
-            rates[f"{unit}_rate"] = float(price / (10**6 if name.endswith("mtok") else 10**3))
+            rates[unit] = float(price / (10**6 if name.endswith("mtok") else 10**3))
     return rates
 
 

@@ -9,7 +9,7 @@ import polars as pl
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from reheard.analysis.bill import SPEND, Bill
-from reheard.analysis.compare import compare
+from reheard.analysis.comparison import compare
 from reheard.analysis.frames import PROMPT_TOKENS
 from reheard.analysis.report import charts
 from reheard.analysis.rounds import causes, findings_frame

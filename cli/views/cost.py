@@ -7,7 +7,7 @@ from dataclasses import asdict
 import click
 
 from reheard.analysis.bill import Bill, Spend
-from reheard.analysis.compare import compare
+from reheard.analysis.comparison import compare
 from reheard.analysis.prices.own import OwnPrice
 from reheard.analysis.what_if import WhatIf
 from reheard.cli.views import notices, tables

@@ -1,23 +1,19 @@
 """A limit on what some runs may spend between them."""
 
 import re
-from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Lock
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
-import msgspec
-
+from reheard.analysis.prices.own import usual_prices
+from reheard.analysis.prices.pricer import Pricer
 from reheard.common.errors import InputError
 from reheard.lab.record.named_runs import named_runs
 from reheard.traces.schema.call import CallStats
 from reheard.traces.store.find import runs_under
 from reheard.traces.store.run import Run
-
-if TYPE_CHECKING:
-    from reheard.analysis.prices.own import OwnPrice
+from reheard.traces.store.tail import TraceTail
 
 SPENT = "the budget is spent"
 
@@ -29,8 +25,7 @@ _COUNTING = Lock()  # not a field, since a budget is pickled for the cells of a 
 class _Tally:
     """What one trace has spent, up to where it has been read."""
 
-    inode: int
-    offset: int = 0
+    tail: TraceTail[CallStats]
     spent: float = 0
     lacks_a_price: bool = False
 
@@ -41,7 +36,7 @@ class Budget:
     unit: str
     folder: Path | None = None
     """The runs that count. None: those being recorded."""
-    prices: "Sequence[OwnPrice]" = ()
+    pricer: Pricer = field(default_factory=Pricer, compare=False, repr=False)
     _tallies: dict[str, _Tally] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
@@ -54,9 +49,7 @@ class Budget:
         limit = float(found[2]) * {"k": 1e3, "m": 1e6}.get(found[3], 1)
         if unit != "cost_usd":
             return cls(limit, unit, folder)
-        from reheard.analysis.prices.own import usual_prices
-
-        return cls(limit, unit, folder, usual_prices())
+        return cls(limit, unit, folder, Pricer(usual_prices()))
 
     def overrun(self, run_folder: Path) -> str | None:
         """Returns why no further call may be made, or None. Calls under way are not counted."""
@@ -74,38 +67,27 @@ class Budget:
 
     def _tally(self, run: Run) -> _Tally:
         """Adds the calls that are new in a run's trace."""
-        calls = []
+        if run.location not in self._tallies:
+            self._tallies[run.location] = _Tally(TraceTail(run.trace, CallStats))
+        tally = self._tallies[run.location]
         try:
-            stat, tally = run.trace.stat(), self._tallies.get(run.location)
-            if tally is None or tally.inode != stat.st_ino or tally.offset > stat.st_size:
-                tally = self._tallies[run.location] = _Tally(stat.st_ino)  # it was written anew
-            with run.trace.open("rb") as lines:
-                lines.seek(tally.offset)
-                for line in lines:
-                    if not line.endswith(b"\n"):  # still being written
-                        break
-                    tally.offset += len(line)
-                    with suppress(ValueError):
-                        calls.append(msgspec.json.decode(line, type=CallStats))
+            calls, is_anew = tally.tail.read()
         except FileNotFoundError:  # a grid has just moved it
-            return self._tallies.get(run.location) or _Tally(0)
-        self._add(tally, [call for call in calls if call.is_model_call])
+            return tally
+        if is_anew:
+            tally.spent, tally.lacks_a_price = 0, False
+        for call in calls:
+            amount = self._amount(call) if call.is_model_call else 0
+            tally.spent += amount or 0
+            tally.lacks_a_price |= amount is None
         return tally
 
-    def _add(self, tally: _Tally, calls: list[CallStats]) -> None:
+    def _amount(self, call: CallStats) -> float | None:
+        """Returns how much of the budget a call took, or None if its model has no price."""
         if self.unit == "calls":
-            tally.spent += sum(not _was_refused(call) for call in calls)
-        elif self.unit == "tokens":
-            tally.spent += sum(it.usage.prompt + it.usage.output for it in calls if it.usage)
-        elif counted := [call for call in calls if call.usage]:
-            from reheard.analysis.frames import costs_of
-
-            costs = costs_of(counted, self.prices)
-            tally.spent += sum(filter(None, costs))
-            tally.lacks_a_price |= None in costs
-
-
-def _was_refused(call: CallStats) -> bool:
-    return (
-        call.usage is None and call.error is not None and call.error.kind in ("http", "unreachable")
-    )
+            return 0 if call.was_refused else 1
+        if call.usage is None:
+            return 0
+        if self.unit == "tokens":
+            return call.usage.prompt + call.usage.output
+        return self.pricer.price(call)[0]

@@ -91,7 +91,7 @@ def test_other_terms_are_another_bill(reads):
 
 def test_a_new_price_list_is_another_bill(reads, monkeypatch):
     newer = write("data.py", "")
-    monkeypatch.setattr(frames, "source_files", lambda package: [newer])
+    monkeypatch.setattr(frames, "source_files", lambda package: [str(newer)])
     bill()
     assert len(reads) == 12
 
@@ -150,15 +150,14 @@ def test_the_cache_keeps_to_its_room(reads, home, monkeypatch):
 
 def test_wasted_rounds_are_those_of_the_audit_and_are_cached(reads):
     conversation("runs/05b", ["Let me start by exploring the repository."])
-    write("runs/07/trace.jsonl", "not\na trace\n")
     runs = find_runs("runs")
-    ((seq, kind),) = [(one.seq, one.kind) for one in audit(runs[6])]
-    reads.clear()
-    assert wasted_rounds(runs).rows() == [(6, seq, kind), (8, None, None)]
-    assert len(reads) == 13
-    reads.clear()
-    assert wasted_rounds(runs).rows() == [(6, seq, kind), (8, None, None)]
-    assert len(reads) <= 4  # a shard of one run is not kept
+    (finding,) = audit(runs[6])
+    for most_reads in 13, 3:  # a shard of one run is not kept
+        reads.clear()
+        assert wasted_rounds(runs).rows() == [(6, finding.seq, finding.kind)]
+        assert len(reads) <= most_reads
+    write("runs/07/trace.jsonl", "not\na trace\n")
+    assert wasted_rounds(runs).rows() == [(6, finding.seq, finding.kind), (8, None, None)]
     assert wasted_rounds([]).columns == ["run_index", "seq", "kind"]
 
 

@@ -5,7 +5,7 @@ import pytest
 from provider import chat
 from support import JUNE_2025, conversation, exchange, make_run, refusal, reheard, reheard_json
 
-from reheard.analysis.compare import _of_amounts
+from reheard.analysis.comparison import _of_amounts
 
 MILLION = 1_000_000
 

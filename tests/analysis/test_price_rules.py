@@ -1,5 +1,6 @@
 """Prices that the list alone would get wrong, the user's own, and the periods of a bill."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,7 @@ from session_logs import claude_turn, write_log
 from support import conversation, exchange, make_run, reheard, reheard_json, write
 
 from reheard.analysis import Bill, load_prices
-from reheard.analysis.compare import _of_rates
+from reheard.analysis.comparison import _of_rates
 from reheard.common.errors import InputError
 from reheard.lab.record.budget import Budget
 from reheard.traces.wires.other_usage import usage_without_wire
@@ -120,8 +121,18 @@ def test_own_prices_reach_every_bill_and_a_budget_reads_each_call_once(monkeypat
     assert (Bill([run]).total().cost_usd, budget.overrun(Path())) == (1, None)
     line = run.trace.read_bytes()
     with run.trace.open("r+b") as trace:
-        trace.write(b" " * (len(line) - 1) + b"\n" + line)
+        trace.write(b"damaged" + line[7:] + line)
     assert budget.overrun(Path()) == "the budget is spent"
+    run.trace.write_bytes(b"\n" * len(line) * 2 + line)  # written anew, under the same inode
+    assert budget.overrun(Path()) is None
+
+
+def test_an_own_price_for_the_exact_name_comes_before_one_for_the_bare_name():
+    rows = "model,input,output,since\nazure/mine,1000,0,2020-01-01\nmine,5000,0,2021-01-01"
+    prices = load_prices(write("p.csv", rows))
+    models = "azure/mine", "mine", "other/mine"
+    runs = [conversation(f"r{n}", [chat("One", it)], model=it) for n, it in enumerate(models)]
+    assert [spend.cost_usd for spend in Bill(runs, prices).each_run()] == [1, 5, 5]
 
 
 @pytest.mark.parametrize(("wins", "ties", "p"), [(4, 2, 0.125), (5, 30, 0.0625), (6, 0, 0.03125)])
@@ -151,3 +162,12 @@ def test_embeddings_are_priced():
     request = {"model": "text-embedding-3-small", "input": "a"}
     reply = {"usage": {"prompt_tokens": 1_000_000, "total_tokens": 1_000_000}}
     assert spend_on("https://api.openai.com/v1/embeddings", reply, request).cost_usd == 0.02
+
+
+def test_times_with_other_offsets_are_read_as_the_same_moments():
+    run = conversation("a", ["One.", "Two.", "Three."])
+    times = "2026-03-01T23:30:00Z", "2026-03-02T04:30:00+05:00", "2026-03-01T23:30:00"
+    lines = zip(map(json.loads, run.trace.read_text().splitlines()), times, strict=True)
+    run.trace.write_text("".join(json.dumps(it | {"started": at}) + "\n" for it, at in lines))
+    calls = Bill([run]).calls
+    assert (calls["started"].n_unique(), calls["cost_usd"].null_count()) == (1, 0)

@@ -179,6 +179,13 @@ class CallStats(Struct, frozen=True, kw_only=True, gc=False):
         """False for a tool's side traffic, such as listing models or counting tokens."""
         return self.wire is not None or self.model is not None or self.thread is not None
 
+    @property
+    def was_refused(self) -> bool:
+        """Whether the request was refused or never arrived, and so was not billed."""
+        if self.usage or self.error is None:
+            return False
+        return self.error.kind in ("http", "unreachable")
+
 
 class CallReply(CallStats, frozen=True, kw_only=True):
     """What a parser needs of a call."""
