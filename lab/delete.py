@@ -3,7 +3,6 @@
 import logging
 import shutil
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from reheard.common.errors import InputError
 from reheard.sandbox.prune import prune
 from reheard.sandbox.run_setup import RunSetup, delete_setup, load_setup
 from reheard.traces.store.find import CACHE, DRAFT, find_runs, home
-from reheard.traces.store.run import FINAL_DIFF, SUMMARY, TRACE, TRANSCRIPT, Run
+from reheard.traces.store.run import TRACE, Run
 
 log = logging.getLogger(__name__)
 
@@ -20,6 +19,8 @@ _SHORTEST_PREFIX = 4
 
 @dataclass(frozen=True, slots=True)
 class Selection:
+    """The runs that the user named for deletion."""
+
     runs: list[Run]
     is_certain: bool
     """It is one run, named by its own folder or its id. Otherwise the user should confirm."""
@@ -94,7 +95,4 @@ def _remove_files(folder: Path) -> None:
     for draft in folder.glob(f"{DRAFT}*/{TRACE}"):  # of a recorder killed while it redacted
         if not draft.parent.is_symlink():
             _remove_files(draft.parent)
-    for name in TRANSCRIPT, FINAL_DIFF, SUMMARY, TRACE:
-        (folder / name).unlink(missing_ok=True)
-    with suppress(OSError):
-        folder.rmdir()
+    Run(folder).delete_files()

@@ -65,6 +65,7 @@ class _Finder:
         self.found: set[Path] = set()
 
     def add_command(self, command: Sequence[str], *, is_inner: bool = False) -> None:
+        """Adds what a command starts. One that `is_inner` is a line of a shell script."""
         if not command:
             return
         entry = entry_point(command)

@@ -22,6 +22,8 @@ _HEADER = re.compile(r"([\w-]+)\s*[:=]\s*([ -~]*)")
 
 
 class RecordOptions(Struct, frozen=True, kw_only=True):
+    """Each field is named like its option, and so like its key in a suite."""
+
     upstream: str | None = None
     host: tuple[str, ...] = ()
     timeout: float | None = None
@@ -47,6 +49,7 @@ class RecordOptions(Struct, frozen=True, kw_only=True):
     flat_rate: bool = False
 
     def bridge(self, model: str | None) -> BridgeSettings:
+        """Returns the bridge's settings, with every call pinned to `model`."""
         return BridgeSettings(
             wire=self.wire,
             model=model,
@@ -96,14 +99,15 @@ def read_options(table: Mapping[str, object]) -> RecordOptions:
     return options
 
 
-def _listed(value: object) -> list[object]:
+def as_list(value: object) -> list[object]:
+    """Returns a list as it is, and any other value as a list of one."""
     return value if isinstance(value, list) else [value]
 
 
 def _pairs(value: object, form: re.Pattern[str] = _PAIR) -> dict[str, str]:
     if isinstance(value, dict):
         value = [f"{name}={it}" for name, it in value.items()]
-    found = [form.fullmatch(str(text)) for text in _listed(value)]
+    found = [form.fullmatch(str(text)) for text in as_list(value)]
     if not all(found):
         raise ValueError('write it as { NAME = "value" }')
     return {pair[1]: pair[2] for pair in found if pair}
@@ -116,8 +120,8 @@ def _fields(value: object) -> object:
 
 
 _READERS: dict[str, Callable[[object], object]] = {
-    "host": _listed,
-    "mount": _listed,
+    "host": as_list,
+    "mount": as_list,
     "timeout": lambda value: seconds_in(str(value)),
     "max_memory": lambda value: bytes_in(str(value)),
     "max_disk": lambda value: bytes_in(str(value)),

@@ -27,7 +27,9 @@ from reheard.traces.store.run import TRACE, Run
 log = logging.getLogger(__name__)
 
 _BESIDE_TESTS = re.compile(r"(?:^|/)(?:tests?/|conftest\.py$)")
-_TOOLS_OWN_FAULT = (400, 413, 422)
+_BAD_REQUEST = (400, 413, 422)
+# Anthropic answers 400 when the credit is used up, and Gemini when the key has expired.
+_ABOUT_THE_ACCOUNT = re.compile(r"(?i)credit|billing|quota|usage limit|api[ _-]?key")
 _SIGNALLED = (129, 130, 143)
 # Files beside an attempt's folder, with the fingerprints of its cell and of its tool.
 _CELL_SUFFIX, _TOOL_SUFFIX = ".question", ".tool"
@@ -35,6 +37,8 @@ _CELL_SUFFIX, _TOOL_SUFFIX = ".question", ".tool"
 
 @dataclass(frozen=True, slots=True)
 class CellResult:
+    """A cell's latest run, if it got as far as one."""
+
     cell: Cell
     run: Run | None
     error: str | None
@@ -43,6 +47,8 @@ class CellResult:
 
 
 class Grid:
+    """The folder of a suite's runs, with the budget that they share."""
+
     def __init__(self, suite: Path, out: Path | None, budget: str | None) -> None:
         name = hashlib.sha256(bytes(suite.resolve())).hexdigest()[:10]
         self.folder = (out or private_folder("grids") / f"{suite.stem}-{name}").absolute()
@@ -57,10 +63,12 @@ class Grid:
                 raise InputError(f"another grid is at work in {self.folder}")
             finished = {cell: result for cell in cells if (result := self._finished(cell))}
             waiting = deque(cell for cell in cells if cell not in finished)
-            if stale := sum(
-                bool(self._attempts(it)) and not self._attempt_of(it) for it in waiting
-            ):
-                log.info("running %s again: the tool or task has changed", counted(stale, "cell"))
+            stale = [
+                cell for cell in waiting if self._attempts(cell) and not self._attempt_of(cell)
+            ]
+            if stale:
+                how_many = counted(len(stale), "cell")
+                log.info("running %s again: the tool or task has changed", how_many)
             yield from finished.values()
 
             def affordable() -> Iterator[Cell]:
@@ -75,7 +83,7 @@ class Grid:
         return self._budget.overrun(self.folder) if self._budget else None
 
     def _attempts(self, cell: Cell) -> list[Path]:
-        """Lists them in order. Every one is kept, since a failed one may have been billed."""
+        """Lists the attempts in order. Every one is kept, since a failed one may have been billed."""
         traces = (self.folder / cell.name).glob(f"attempt-[0-9][0-9][0-9]/{TRACE}")
         return sorted(trace.parent for trace in traces)
 
@@ -97,7 +105,8 @@ class Grid:
         return result if result and result.error is None else None
 
     def _run_cell(self, cell: Cell) -> CellResult:
-        (folder := self.folder / cell.name).mkdir(parents=True, exist_ok=True)
+        folder = self.folder / cell.name
+        folder.mkdir(parents=True, exist_ok=True)
         # The recorder holds this lock too. If it outlives us, the next to try waits for its result.
         with (folder / ".lock").open("w") as held:
             lock(held.fileno())
@@ -129,19 +138,31 @@ class Grid:
         if not calls:
             return f"the tool made no model call, and exited with {summary.exit_code}"
         last = calls[-1]
-        ungraded = None if summary.result else str(summary.grade or "the task has no grader")
+        ungraded = None if summary.result else str(summary.grade or "it was not graded")
         if last.status == HTTPStatus.FORBIDDEN:  # which is how our own limits refuse a call
             repeats = cell.tool.options.max_repeats
             if repeats and RepeatLimit(repeats).overrun(run.folder):
                 return ungraded  # a loop is the model's own failure
             if overrun := self._overrun():
                 return overrun
-        if last.error and last.error.kind != "cancelled" and last.status not in _TOOLS_OWN_FAULT:
+        if last.error and last.error.kind != "cancelled" and not _is_the_tools_fault(calls):
             return f"the provider failed ({last.status}): {one_line(last.error.message, 200)}"
         return ungraded
 
 
+def _is_the_tools_fault(calls: Sequence[CallStats]) -> bool:
+    """Says whether the last call was refused for what the tool sent, such as too long a prompt.
+
+    If no call ever worked, the cause may as well be the suite's: a wrong model's name or option.
+    """
+    last = calls[-1]
+    if last.status not in _BAD_REQUEST or all(call.error for call in calls):
+        return False
+    return not (last.error and _ABOUT_THE_ACCOUNT.search(last.error.message))
+
+
 def _edited_tests(run: Run) -> bool:
+    """Says whether the run changed a test that the task had, or wrote where a hidden one goes."""
     setup = load_setup(run.id)
     if not (setup and setup.start and setup.end):
         return False

@@ -16,7 +16,7 @@ from reheard.common.errors import InputError
 from reheard.common.jsonutil import dumps
 from reheard.common.toml import check_keys, read_toml
 from reheard.lab.grid.fingerprint import tool_fingerprint
-from reheard.lab.grid.options import RecordOptions, read_options
+from reheard.lab.grid.options import RecordOptions, as_list, read_options
 from reheard.sandbox.options import SandboxOptions
 from reheard.sandbox.prepare import digest_of
 from reheard.sandbox.tasks.task import Task, load_task
@@ -35,6 +35,8 @@ class _Outline(Struct):
 
 @dataclass(frozen=True, slots=True)
 class SuiteTool:
+    """A `[tools.NAME]` table, with the suite's shared options merged in."""
+
     name: str
     command: tuple[str, ...] = field(compare=False)
     options: RecordOptions = field(compare=False)
@@ -45,6 +47,8 @@ class SuiteTool:
 
 @dataclass(frozen=True, slots=True)
 class Cell:
+    """One tool, on one model, on one task, once."""
+
     tool: SuiteTool
     model: str | None
     task: Task
@@ -68,8 +72,9 @@ def load_suite(
     given = _with_plain_keys(read_toml(file))
     check_keys(file, given, [*_Outline.__struct_fields__, *_OPTIONS])
     shared = {key: value for key, value in given.items() if key in _OPTIONS}
+    lists = {key: as_list(given[key]) for key in ("tasks", "models") if key in given}
     try:
-        outline = msgspec.convert(given, _Outline)
+        outline = msgspec.convert(given | lists, _Outline, strict=False)
         tools = [
             _tool(file, name, _merged(shared, table), sandbox or SandboxOptions(), leave_out)
             for name, table in outline.tools.items()
@@ -79,6 +84,9 @@ def load_suite(
     tasks = [load_task(folder) for folder in dict.fromkeys(_task_folders(file, outline.tasks))]
     if len({task.name for task in tasks}) < len(tasks):
         raise InputError(f"{file} names two tasks whose folders have the same name; rename one")
+    for task, tool in product(tasks, tools):
+        if not (task.grade or tool.options.grade):  # or each cell would be paid for in vain
+            raise InputError(f'the task {task.name} has no grader; give it or {file} grade = "..."')
     digests = {task: digest_of(task, leave_out) for task in tasks}
     models: list[str | None] = [*dict.fromkeys(outline.models)] or [None]
     cells = [
@@ -113,7 +121,7 @@ def _tool(
 
 
 def _merged(shared: Mapping[str, object], table: Mapping[str, object]) -> dict[str, object]:
-    """A tool's own value replaces the suite's, but a table such as `env` adds to it."""
+    """Merges options. A tool's value replaces the suite's, but a table like `env` adds to it."""
     merged = dict(shared)
     for key, value in _with_plain_keys(table).items():
         before = merged.get(key)
@@ -124,7 +132,10 @@ def _merged(shared: Mapping[str, object], table: Mapping[str, object]) -> dict[s
 
 
 def _fingerprint(task: str, tool: SuiteTool) -> str:
-    """Stored grids hold this hash, so its spelling of the options must stay as it is."""
+    """Hashes what a cell is asked to do.
+
+    Stored grids hold this hash, so its spelling of the options must stay as it is.
+    """
     options = tool.options
     # A key that is renewed does not make it another cell.
     words = [f"--env={name}={it}" for name, it in options.env.items() if not is_secret_name(name)]

@@ -4,12 +4,14 @@ import sys
 from pathlib import Path
 
 import pytest
-from provider import response
+from provider import chat, response
 from support import conversation, refusal, reheard, reheard_json, write
 
+from reheard.common.errors import InputError
 from reheard.lab.demo import stories
 from reheard.lab.grid.fingerprint import tool_fingerprint
 from reheard.lab.grid.options import read_options
+from reheard.lab.grid.suite import load_suite
 from reheard.traces.store.run import Run
 
 FIX = "```sh\nsed -i 's,//,/,' calc.py\n```"
@@ -77,6 +79,46 @@ def test_an_outage_is_no_fail_and_only_it_is_paid_for_again(suite, provider):
             4,
         )
     assert (rows[0]["model"], rows[0]["task"], rows[0]["cost_usd"]) == ("gpt-4o", "half", 0.007)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("replies", "message", "result"),
+    [
+        (1, "prompt is too long", "fail"),
+        (1, "Your credit balance is too low to access the API.", "error"),
+        (0, "gpt-4o is not a valid model ID", "error"),
+    ],
+)
+def test_a_400_is_a_fail_only_if_the_tool_brought_it_about(
+    suite, provider, replies, message, result
+):
+    answers = [response(chat("```sh\nls\n```"))] * replies
+    provider.answer = lambda _: answers.pop() if answers else response({"error": message}, 400)
+    suite.write_text(suite.read_text().partition("[tools.cheats]")[0])
+    (row,) = reheard_json("grid", suite)
+    assert row["result"] == result
+
+
+def test_a_task_with_no_grader_is_refused_before_anything_is_spent():
+    write("t/task.toml", 'prompt = "x"\nworkspace = "."')
+    suite = write("suite.toml", 'tasks = "t"\nmodels = "m"\ntools.a.command = "true"\n')
+    with pytest.raises(InputError, match="the task t has no grader"):
+        load_suite(suite)
+    suite.write_text(suite.read_text() + 'grade = "true"')
+    assert [cell.name for cell in load_suite(suite)] == ["t/a/m/1"]
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("tasks =\u00a0[]", "no-break space"),
+        ("tasks = \u201ct\u201d", "left double quotation mark"),
+    ],
+)
+def test_a_character_pasted_from_a_web_page_is_named(line, name):
+    with pytest.raises(InputError, match=f"line 2, .*; retype the {name} there"):
+        load_suite(write("suite.toml", f"repeats = 1\n{line}"))
 
 
 @pytest.mark.slow
