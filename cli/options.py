@@ -41,7 +41,7 @@ python = click.option(
 
 
 def workers(cluster: str | None, jobs: int | None, usual: int) -> "AbstractContextManager[Workers]":
-    """`usual` is the number of jobs on this machine, where the user names none."""
+    """Opens the workers of a cluster, or `jobs` processes here, or else the `usual` number."""
     if cluster:
         from reheard.lab.cluster import cluster as on_cluster
 
@@ -52,6 +52,8 @@ def workers(cluster: str | None, jobs: int | None, usual: int) -> "AbstractConte
 
 
 def together(*decorators: Decorator) -> Decorator:
+    """Joins several options into one decorator, in the order of the help."""
+
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         for decorator in reversed(decorators):
             function = decorator(function)
@@ -122,7 +124,8 @@ def moment(ctx: click.Context, param: click.Parameter, value: str | None) -> dat
         given = datetime.fromisoformat(value.replace("/", "-"))
     except ValueError as error:
         raise click.BadParameter("write it as 2026-03-31, 2026-03-31T14:00 or 7d") from error
-    given += timedelta(days=param.name == "until" and len(value) <= len("2026-03-31"))
+    if param.name == "until" and len(value) <= len("2026-03-31"):
+        given += timedelta(days=1)
     if given.tzinfo is None:
         from zoneinfo import ZoneInfo
 
@@ -150,6 +153,7 @@ grade = click.option("--grade", metavar="COMMAND", help="Exit code 0 is a PASS."
 
 
 def run_names(*, required: bool) -> Decorator:
+    """Returns the argument `names`, for any number of runs."""
     metavar = "RUN..." if required else "[RUN]..."
     return click.argument(
         "names", nargs=-1, required=required, metavar=metavar, shell_complete=_runs_starting
@@ -157,7 +161,7 @@ def run_names(*, required: bool) -> Decorator:
 
 
 def _runs_starting(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
-    """A shell offers either our words or its own folders, not both."""
+    """Completes a run's id, or else a folder: a shell cannot offer both at once."""
     from reheard.traces.store.find import find_runs
 
     names = ["last", *(run.folder.name for run in find_runs())]
@@ -169,17 +173,19 @@ run_name = click.argument("name", metavar="RUN", shell_complete=_runs_starting)
 
 
 def pairs(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    """Reads an option given as `KEY=VALUE`, any number of times."""
     if not all(value.find("=") > 0 for value in values):
         raise click.BadParameter(f"write it as {param.metavar}")
     return dict(value.split("=", 1) for value in values)
 
 
 def listed(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> list[str]:
-    """An option given as `a,b`, or more than once."""
+    """Reads an option given as `a,b`, or more than once."""
     return [word for value in values for word in re.split(r"[,\s]+", value) if word]
 
 
 def duration(ctx: click.Context, param: click.Parameter, value: str | None) -> float | None:
+    """Reads a length of time such as `14m`, in seconds."""
     if value is None:
         return None
     from reheard.common.text import seconds_in

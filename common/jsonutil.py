@@ -40,6 +40,7 @@ def loads_or_none(data: bytes | str) -> Any:
 
 
 def is_too_deep(data: bytes | str) -> bool:
+    """Says whether JSON is nested past the limit."""
     try:
         loads(data)
     except ValueError as error:
@@ -65,14 +66,17 @@ def encode(value: Any) -> bytes:
 
 
 def as_object(value: Any) -> Object:
+    """Returns the value if it is an object, and otherwise an empty one."""
     return value if isinstance(value, dict) else {}
 
 
 def as_objects(value: Any) -> list[Object]:
+    """Returns the objects in a list, and none for any other value."""
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def as_text(value: Any) -> str:
+    """Returns the value if it is a string, and otherwise an empty one."""
     return value if isinstance(value, str) else ""
 
 
@@ -91,6 +95,7 @@ def as_number(value: Any) -> float | None:
 
 
 def as_count(value: Any) -> int:
+    """Reads a count of tokens or the like. Anything that is not one gives 0."""
     if type(value) is int and 0 <= value < _LARGEST_COUNT:
         return value
     return int(as_number(value) or 0)

@@ -12,6 +12,7 @@ MAX_SETTINGS_BYTES = 16 * 2**20
 
 
 def check_size(file: Path, size: int, limit: int) -> None:
+    """Raises InputError if a file's size is over the limit."""
     if size > limit:
         raise InputError(
             f"{file} is over {limit >> 20} MB, the limit for such a file; "
@@ -20,5 +21,6 @@ def check_size(file: Path, size: int, limit: int) -> None:
 
 
 def read_text(file: Path, limit: int = MAX_SETTINGS_BYTES, errors: str = "replace") -> str:
+    """Reads a user's file as UTF-8. Raises InputError if it is over the limit."""
     check_size(file, file.stat().st_size, limit)
     return file.read_text(encoding="utf-8-sig", errors=errors)

@@ -20,6 +20,7 @@ def one_line(text: str, width: int | None = None) -> str:
 
 
 def markdown_inline(text: str) -> str:
+    """Returns text as one line in which Markdown finds no markup."""
     return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", one_line(text))
 
 
@@ -30,6 +31,7 @@ def markdown_block(text: str) -> str:
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
+    """Writes a number with its noun, as `1 call` or `1,200 calls`."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
@@ -53,10 +55,12 @@ def bytes_in(size: str) -> int:
 
 
 def tokens(number: float) -> str:
+    """Writes a number of tokens as `1,200`, `120k` or `1.20M`."""
     if number < 100_000:
         return f"{number:,.0f}"
     return f"{number / 1e3:.0f}k" if number < 999_500 else f"{number / 1e6:,.2f}M"
 
 
 def dollars(amount: float) -> str:
+    """Writes an amount as `$0.0105`, and never a small one as zero."""
     return "<$0.0001" if 0 < amount < 0.00005 else f"${amount:,.{4 if amount < 100 else 2}f}"

@@ -27,7 +27,7 @@ def read_toml(file: Path) -> dict[str, Any]:
 
 
 def _hint(text: str, error: Exception) -> str:
-    """Names the character at fault if it only looks right, as a curly quote from a web page does."""
+    """Names the character at fault if it only looks right, as a pasted curly quote does."""
     place = re.search(r"at line (\d+), column (\d+)", str(error))
     if place is None:
         return ""

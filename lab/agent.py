@@ -47,6 +47,7 @@ class Model:
     client: httpx.Client = field(default_factory=lambda: httpx.Client(timeout=600))
 
     def ask(self, prompt: Prompt) -> Turn[CallReply]:
+        """Sends a prompt, and tries again while the model is busy. Raises ProviderError."""
         response = self._post(prompt)
         for pause in _PAUSES:
             if response.status_code not in _RETRIED:
@@ -64,7 +65,8 @@ class Model:
 
     def _post(self, prompt: Prompt) -> httpx.Response:
         headers = {"Content-Type": "application/json"}
-        headers |= {"Authorization": f"Bearer {self.key}"} if self.key else {}
+        if self.key:
+            headers["Authorization"] = f"Bearer {self.key}"
         url = f"{self.base_url.rstrip('/')}/chat/completions"
         try:
             return self.client.post(
@@ -78,6 +80,8 @@ class Model:
 
 @dataclass
 class Agent:
+    """Asks the model and runs its actions, round by round. `show` gets each message."""
+
     model: Model
     parser: Parser
     guard: Parser
@@ -86,7 +90,7 @@ class Agent:
     action_seconds: float = ACTION_SECONDS
 
     def work(self, task: str) -> bool:
-        """Whether the model finished within `max_rounds`."""
+        """Works on a task, and returns whether the model finished within `max_rounds`."""
         system = SYSTEM.format(hint=hint_for(self.model.name))
         messages = [Message.of("user", task)]
         nudged = False

@@ -13,6 +13,8 @@ from reheard.traces.schema.grade import Grade
 
 @dataclass(frozen=True, slots=True)
 class Checked:
+    """The grades of a task's untouched workspace and of its solution."""
+
     task: str
     start: Grade | None = None
     solution: Grade | None = None

@@ -8,6 +8,8 @@ from functools import lru_cache
 
 @dataclass(frozen=True, slots=True)
 class Provider:
+    """A company or a kind of server that serves models."""
+
     name: str
     hosts: tuple[str, ...] = ()
     """`record` opens TLS for these. `*` stands for any text."""
@@ -27,6 +29,7 @@ class Provider:
     """It serves other makers' models, so their list prices stand in where it has no list."""
 
     def owns_key(self, variable: str) -> bool:
+        """Says whether a variable, by its name, holds a key of this provider."""
         return variable.startswith(self.key_prefixes or self.name.upper())
 
 
@@ -176,11 +179,12 @@ def provider_named(name: str) -> str | None:
 
 
 def has_provider_under(domain: str) -> bool:
+    """Says whether a provider has a host in this domain."""
     return bool(provider_at(domain)) or any(hosts.endswith(f".{domain}") for hosts in _BY_HOST)
 
 
 def is_known_provider(name: str) -> bool:
-    """Whether `name` is a provider with hosts of its own, and not a server that users run."""
+    """Says whether `name` is a provider with hosts of its own, and no server that users run."""
     return name in PROVIDERS and bool(PROVIDERS[name].hosts)
 
 

@@ -23,7 +23,7 @@ def delete(names: tuple[str, ...], yes: bool) -> None:
 
     selection = deleting.select(names)
     runs = selection.runs
-    what = counted(len(runs), "run") if runs[1:] else f"run {one_line(runs[0].id)}"
+    what = counted(len(runs), "run") if len(runs) > 1 else f"run {one_line(runs[0].id)}"
     if not (selection.is_certain or yes):
         if not sys.stdin.isatty():
             raise InputError(f"that names {what}; to go on, add --yes")

@@ -27,6 +27,7 @@ _COLUMNS = [
 
 
 def print_grid(results: Sequence[CellResult], format: str) -> None:
+    """Prints a row for each cell, then why some did not pass, and each tool's score."""
     results = sorted(results, key=lambda result: (result.cell.task.name, result.run is None))
     bill = Bill([result.run for result in results if result.run])
     spends = iter(bill.each_run())

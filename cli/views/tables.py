@@ -25,6 +25,8 @@ _GAP = "  "
 
 @dataclass(frozen=True, slots=True)
 class Column:
+    """How a table shows one key of its rows."""
+
     key: str
     title: str | None = None
     show: Callable[[Any], str] = str

@@ -29,6 +29,8 @@ _VARIABLES = {
 
 
 class Demo:
+    """The folder with the demo's task and runs."""
+
     def __init__(self, out: Path | None = None) -> None:
         # Apart from the store, so that no made-up dollar reaches the user's own bill.
         self.folder = out or private_folder("demo") / new_run_id()
@@ -36,7 +38,7 @@ class Demo:
 
     @cached_property
     def sandbox(self) -> str:
-        """These commands are our own, so they may run without bubblewrap. No image is pulled."""
+        """Bubblewrap if it works here, and else none: the commands are our own."""
         try:
             with Sandbox(setup_for(self.task), "bwrap").fresh() as workspace, workspace.shell():
                 return "bwrap"
@@ -45,7 +47,7 @@ class Demo:
 
     @contextmanager
     def suite(self) -> Iterator[str]:
-        """Three builds of the agent on one task, while their model is up."""
+        """Writes a suite of three builds of the agent. Yields its name while the model is up."""
         builds = {
             "no-guard": ["--guard", "none"],
             "plain-fences": ["--parser", "commonmark"],
@@ -69,6 +71,7 @@ class Demo:
     def record(
         self, name: str, model: str, script: Sequence[str], *options: str, repair: bool = False
     ) -> Run:
+        """Records the agent, with these options, on a model that says `script`."""
         job = Job(
             command=[*_AGENT, "--model", model, *options, "--max-rounds", "8", "{prompt}"],
             variables=_VARIABLES,

@@ -58,6 +58,7 @@ DIALECT = [
 
 
 def write_task(folder: Path) -> Path:
+    """Writes the demo's task into `folder`, and returns that."""
     for name, content in _FILES.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(content)

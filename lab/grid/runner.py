@@ -83,7 +83,7 @@ class Grid:
         return self._budget.overrun(self.folder) if self._budget else None
 
     def _attempts(self, cell: Cell) -> list[Path]:
-        """Lists the attempts in order. Every one is kept, since a failed one may have been billed."""
+        """Lists the attempts in order. All are kept, since a failed one may have been billed."""
         traces = (self.folder / cell.name).glob(f"attempt-[0-9][0-9][0-9]/{TRACE}")
         return sorted(trace.parent for trace in traces)
 

@@ -24,6 +24,8 @@ __all__ = [
 
 
 class ToolWire(NamedTuple):
+    """A wire in which a tool can ask, and be answered."""
+
     simplify: Callable[[Object, str, Notes], Options]
     """Takes a body and its path, rewrites in the body what the neutral form has no place for, and
     returns what the request asks for besides its prompt."""
@@ -47,7 +49,7 @@ def read_request(
 
 
 def read_without_history(wire: Wire, body: Object, path: str) -> tuple[Prompt, Options]:
-    """As `read_request`, but of the conversation it reads only the last message, which is quick."""
+    """Reads a request as `read_request` does, but of its messages only the last, to be quick."""
     request = as_object(body.get("request")) or body
     for key in request.keys() & {"messages", "input", "contents"}:
         if items := as_objects(request[key]):

@@ -34,6 +34,7 @@ _ERROR_TYPES = {
 
 
 def simplify(body: Object, path: str, notes: Notes) -> Options:
+    """Rewrites in `body` what the neutral form has no place for, and returns the options."""
     note_unknown(body, f"{_CARRIED} {_NO_EFFECT_ON_THE_REPLY}".split(), notes)
     for message in as_objects(body.get("messages")):
         _simplify_content(message)
@@ -100,10 +101,14 @@ def effort_for(budget: int) -> str | None:
     """Returns the level nearest to a budget of reasoning tokens."""
     if not budget:
         return None
-    return "low" if budget < 4096 else "medium" if budget < 16384 else "high"
+    if budget < 4096:
+        return "low"
+    return "medium" if budget < 16384 else "high"
 
 
 class AnthropicWriter(Writer):
+    """Writes a reply as Anthropic Messages does."""
+
     def __init__(self, prompt: Prompt) -> None:
         super().__init__(prompt)
         self._open: Words | None = None
@@ -197,8 +202,11 @@ class AnthropicWriter(Writer):
 
 
 def _stop_reason(reply: Reply) -> str:
-    usual = "refusal" if reply.refusal else "tool_use" if reply.tool_calls else "end_turn"
-    return _STOP_REASONS.get(reply.stop_reason or "", usual)
+    if reason := _STOP_REASONS.get(reply.stop_reason or ""):
+        return reason
+    if reply.refusal:
+        return "refusal"
+    return "tool_use" if reply.tool_calls else "end_turn"
 
 
 def _counts(usage: Usage | None) -> Object:

@@ -30,6 +30,7 @@ def media_type_of(url: str) -> str:
 
 
 def data_of(url: str) -> str:
+    """Returns the base64 of a data URL."""
     return url.partition(",")[2]
 
 

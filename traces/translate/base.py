@@ -53,6 +53,8 @@ class Options:
 
 @dataclass(frozen=True, slots=True)
 class Answer:
+    """What the upstream answered, in no wire's terms."""
+
     reply: Reply
     usage: Usage | None
     model: str | None
@@ -130,12 +132,14 @@ class Writer(ABC):
 
 
 def note_unknown(holder: Object, known: Collection[str], notes: Notes, where: str = "") -> None:
+    """Adds a note for each field that has a value and is not `known`."""
     for name, value in holder.items():
         if name not in known and value is not False and value not in (None, [], {}, ""):
             notes.add(f"the field {where}{name[:60]} was left out")
 
 
 def present(**fields: Any) -> Object:
+    """Returns an object of the fields that are not None."""
     return {name: value for name, value in fields.items() if value is not None}
 
 

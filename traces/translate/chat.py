@@ -30,6 +30,7 @@ _STOP_REASONS = ("tool_calls", "length", "content_filter")
 
 
 def simplify(body: Object, path: str, notes: Notes) -> Options:
+    """Rewrites in `body` what the neutral form has no place for, and returns the options."""
     note_unknown(body, f"{_CARRIED} {_NO_EFFECT_ON_THE_REPLY}".split(), notes)
     for message in as_objects(body.get("messages")):
         for part in as_objects(message.get("content")):
@@ -82,6 +83,8 @@ def write_request(prompt: Prompt, options: Options) -> Object:
 
 
 class ChatWriter(Writer):
+    """Writes a reply as OpenAI chat does."""
+
     def __init__(self, prompt: Prompt) -> None:
         super().__init__(prompt)
         self._signature = ""
@@ -150,6 +153,7 @@ class ChatWriter(Writer):
 
 
 def call_object(tool: Tool, id: str, arguments: str) -> Object:
+    """Writes an entry of `tool_calls`."""
     if tool.kind == "custom":
         custom = {"name": tool.name, "input": free_text(arguments_object(arguments))}
         return {"id": id, "type": "custom", "custom": custom}
@@ -157,13 +161,13 @@ def call_object(tool: Tool, id: str, arguments: str) -> Object:
 
 
 def _finish_reason(answer: Answer) -> str | None:
-    reason = answer.reply.stop_reason
-    return (
-        reason if reason in _STOP_REASONS else "tool_calls" if answer.reply.tool_calls else "stop"
-    )
+    if answer.reply.stop_reason in _STOP_REASONS:
+        return answer.reply.stop_reason
+    return "tool_calls" if answer.reply.tool_calls else "stop"
 
 
 def openai_counts(usage: Usage, prompt_name: str, output_name: str) -> Object:
+    """Writes `usage` for either of OpenAI's wires, which name the two counts differently."""
     cache = {"cached_tokens": usage.cache_read, "cache_write_tokens": usage.cache_write}
     return {
         prompt_name: usage.prompt,

@@ -27,7 +27,7 @@ def fit(
     """Returns the request as an upstream with these quirks takes it."""
     options = _fit_options(options, quirks, notes)
     tools, options, system = _fit_tools(prompt, options, notes)
-    takes_pdfs &= Quirk.NO_PDFS not in quirks
+    takes_pdfs = takes_pdfs and Quirk.NO_PDFS not in quirks
     custom = {
         name for name, tool in by_upstream_name(prompt.tools).items() if tool.kind == "custom"
     }

@@ -36,6 +36,7 @@ def _camel(holder: object) -> Object:
 
 
 def simplify(body: Object, path: str, notes: Notes) -> Options:
+    """Rewrites in `body` what the neutral form has no place for, and returns the options."""
     body = _camel(as_object(body.get("request")) or body)  # Code Assist has an envelope
     settings = _camel(body.get("generationConfig"))
     note_unknown(body, _KNOWN.split(), notes)
@@ -81,6 +82,8 @@ def _simple(part: Object) -> Iterator[Object]:
 
 
 class GeminiWriter(Writer):
+    """Writes a reply as Gemini does."""
+
     def __init__(self, prompt: Prompt) -> None:
         super().__init__(prompt)
         self._signature = ""

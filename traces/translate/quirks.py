@@ -68,6 +68,7 @@ _BY_REFUSAL = (
     ),
 )
 _CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_LEAST_CAP = 512  # a smaller number in a refusal is something else, such as its status
 _OPTIONAL_FIELDS = """temperature top_p seed stop stop_sequences frequency_penalty presence_penalty
     parallel_tool_calls stream_options tool_choice reasoning_effort reasoning thinking output_config
     include store"""
@@ -82,8 +83,15 @@ def is_overflow(refusal: str) -> bool:
     return _OVERFLOW.search(refusal) is not None
 
 
+def _numbers_in(text: str) -> list[int]:
+    without_commas = re.sub(r"(?<=\d),(?=\d{3})", "", text)
+    return list(map(int, re.findall(r"\b\d{3,7}\b", without_commas)))
+
+
 @dataclass(frozen=True, slots=True)
 class Quirks:
+    """All that is known so far of what one upstream model refuses."""
+
     known: frozenset[Quirk] = frozenset()
     refused_fields: frozenset[str] = frozenset()
     most_tokens: int | None = None
@@ -91,6 +99,7 @@ class Quirks:
 
     @classmethod
     def of_model(cls, model: str | None) -> Self:
+        """Returns the quirks that a model's name alone tells of."""
         name = (model or "").lower()
         return cls(
             frozenset(q for pattern, row in _BY_MODEL if re.search(pattern, name) for q in row)
@@ -113,13 +122,9 @@ class Quirks:
             if cap and (names_the_cap or str(cap) in refusal):
                 yield replace(self, most_tokens=0)
             return
-        limits = [
-            n
-            for n in map(int, re.findall(r"\b\d{3,7}\b", re.sub(r"(?<=\d),(?=\d{3})", "", refusal)))
-            if n < cap
-        ]
-        if names_the_cap and max(limits, default=0) >= 512:
-            yield replace(self, most_tokens=max(limits))
+        limit = max((number for number in _numbers_in(refusal) if number < cap), default=0)
+        if names_the_cap and limit >= _LEAST_CAP:
+            yield replace(self, most_tokens=limit)
         text = dumps(sent)
         for says, holds, quirk in _BY_REFUSAL:
             if quirk not in self and re.search(says, refusal, re.I) and re.search(holds, text):
@@ -133,6 +138,7 @@ class Quirks:
             yield replace(self, most_tokens=0)
 
     def apply_to_fields(self, body: Object, notes: Notes) -> None:
+        """Takes the refused fields out of a body."""
         for name in self.refused_fields & body.keys():
             del body[name]
             notes.add(f"the field {name} was left out")

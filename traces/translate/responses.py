@@ -23,6 +23,7 @@ __all__ = ["CompactionWriter", "ResponsesWriter", "call_events", "call_item", "s
 
 
 def call_item(tool: Tool, call_id: str, arguments: str) -> Object:
+    """Writes the output item of a call, in the form that its kind of tool has."""
     item: Object = {"call_id": call_id, "status": "completed"}
     if tool.kind == "built-in":  # the one that a client runs
         search = {"type": "tool_search_call", "execution": "client"}
@@ -57,6 +58,8 @@ def call_events(item: Object, index: int) -> list[Object]:
 
 
 class ResponsesWriter(Writer):
+    """Writes a reply as OpenAI Responses does."""
+
     def __init__(self, prompt: Prompt) -> None:
         super().__init__(prompt)
         self._sequence = count()
@@ -126,7 +129,8 @@ class ResponsesWriter(Writer):
         yield self._event(response["status"], response=response)
 
     def error(self, status: int, message: str, *, is_overflow: bool = False) -> Object:
-        self.has_begun |= is_overflow and self.prompt.stream  # Codex knows it only as an event
+        if is_overflow and self.prompt.stream:  # Codex knows it only as an event
+            self.has_begun = True
         if not self.has_begun:
             return super().error(status, message, is_overflow=is_overflow)
         code = "context_length_exceeded" if is_overflow else "server_error"
@@ -190,12 +194,13 @@ class ResponsesWriter(Writer):
         reasons = {"length": "max_output_tokens", "content_filter": "content_filter"}
         reason = reasons.get(answer.reply.stop_reason or "") if answer else None
         usage = answer.usage if answer else None
+        ending = "incomplete" if reason else "completed"
         return {
             "id": f"resp_{self.id}",
             "object": "response",
             "created_at": int(time.time()),
             "model": (answer and answer.model) or self.prompt.model,
-            "status": "in_progress" if answer is None else "incomplete" if reason else "completed",
+            "status": ending if answer else "in_progress",
             "incomplete_details": reason and {"reason": reason},
             "output": list(self._output),
             "parallel_tool_calls": True,

@@ -21,6 +21,7 @@ _SUMMARISE = (
 
 
 def simplify(body: Object, path: str, notes: Notes) -> Options:
+    """Rewrites in `body` what the neutral form has no place for, and returns the options."""
     note_unknown(body, f"{_CARRIED} {_NO_EFFECT_ON_THE_REPLY}".split(), notes)
     given = body.get("input")
     items = [_message("user", given)] if isinstance(given, str) else as_objects(given)

@@ -68,10 +68,12 @@ def unpack(wire: str, message: Message) -> list[Object]:
 
 
 def joined(one: str, other: str) -> str:
+    """Returns one signature that holds the blocks of both."""
     return _encoded([*_packed_in(one), *_packed_in(other)])
 
 
 def is_ours(signature: str) -> bool:
+    """Says whether `pack` made a signature, and not some provider."""
     return signature.startswith(EMPTY[:8])
 
 
@@ -81,6 +83,7 @@ def in_id(id: str, signature: str) -> str:
 
 
 def out_of_id(id: str) -> tuple[str, str | None]:
+    """Splits what `in_id` gave into the id and the signature, if it has one."""
     plain, _, signature = id.partition(_IN_AN_ID)
     return plain, signature or None
 

@@ -12,6 +12,8 @@ from reheard.traces.translate.edit.base import Edit
 
 
 class Editor(NamedTuple):
+    """The functions that edit one wire's replies and requests."""
+
     apply: Callable[[Edit, Sequence[Object], list[Object]], list[Object]]
     """Takes the events that the tool already has and those held back, and returns the latter."""
     add_turns: Callable[[Object, str, str], None]

@@ -7,6 +7,7 @@ from reheard.traces.translate.edit.base import Edit, NewCall
 
 
 def apply(edit: Edit, sent: Sequence[Object], held: list[Object]) -> list[Object]:
+    """Edits the events that were held back after those `sent`, and returns them."""
     if not sent and len(held) == 1 and "content" in held[0]:
         return [_edited_message(edit, held[0])]
     if edit.adds_text and not any(_texts(held)):

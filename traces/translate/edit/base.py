@@ -13,6 +13,8 @@ EMPTY_REPLY, STALL = "an empty reply", "a stall"
 
 
 class Replacement(NamedTuple):
+    """New text for the characters from `start` to `end`."""
+
     start: int
     end: int
     text: str = ""
@@ -20,6 +22,8 @@ class Replacement(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class NewCall:
+    """A native call to add to a reply."""
+
     tool: Tool
     arguments: Object
     id: str = field(default_factory=lambda: f"call_{secrets.token_hex(12)}")
@@ -27,6 +31,8 @@ class NewCall:
 
 @dataclass(frozen=True, slots=True)
 class Edit:
+    """All that is to change in one reply."""
+
     repairs: Sequence[Repair]
     text: Sequence[Replacement] = ()
     """In order, by their places in the reply's whole text."""

@@ -12,6 +12,7 @@ _ENVELOPE = ("id", "object", "created", "model")
 
 
 def apply(edit: Edit, sent: Sequence[Object], held: list[Object]) -> list[Object]:
+    """Edits the events that were held back after those `sent`, and returns them."""
     first = next(event for event in (*sent, *held) if _choice(event))
     is_streamed = "delta" in _choice(first) or "message" not in _choice(first)
     key = "delta" if is_streamed else "message"
@@ -44,6 +45,7 @@ def apply(edit: Edit, sent: Sequence[Object], held: list[Object]) -> list[Object
 
 
 def add_turns(body: Object, said: str, answer: str) -> None:
+    """Appends to a request what the model `said`, and the user's `answer`."""
     turns = [{"role": "assistant", "content": said}, {"role": "user", "content": answer}]
     body["messages"] = [*as_objects(body.get("messages")), *turns]
 

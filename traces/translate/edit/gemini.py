@@ -7,6 +7,7 @@ from reheard.traces.translate.edit.base import Edit
 
 
 def apply(edit: Edit, sent: Sequence[Object], held: list[Object]) -> list[Object]:
+    """Edits the events that were held back after those `sent`, and returns them."""
     contents = [_content(candidate) for event in held if (candidate := _candidate(event))]
     last = contents[-1]["parts"]
     if edit.adds_text and not any(map(_is_text, _parts(contents))):
@@ -26,6 +27,7 @@ def apply(edit: Edit, sent: Sequence[Object], held: list[Object]) -> list[Object
 
 
 def add_turns(body: Object, said: str, answer: str) -> None:
+    """Appends to a request what the model `said`, and the user's `answer`."""
     request = as_object(body.get("request")) or body
     turns = [("model", said), ("user", answer)]
     added = [{"role": role, "parts": [{"text": text}]} for role, text in turns]

@@ -13,6 +13,7 @@ _CALLS = ("function_call", "custom_tool_call")
 
 
 def apply(edit: Edit, sent: Sequence[Object], held: list[Object]) -> list[Object]:
+    """Edits the events that were held back after those `sent`, and returns them."""
     last = next((e for e in held if e.get("type") in (None, *LAST_EVENTS)), held[-1])
     response = as_object(last.get("response")) or last
     finished = (e for e in (*sent, *held) if e.get("type") == "response.output_item.done")
@@ -35,6 +36,7 @@ def apply(edit: Edit, sent: Sequence[Object], held: list[Object]) -> list[Object
 
 
 def add_turns(body: Object, said: str, answer: str) -> None:
+    """Appends to a request what the model `said`, and the user's `answer`."""
     given = body.get("input")
     items = [{"role": "user", "content": given}] if isinstance(given, str) else as_objects(given)
     turns = [{"role": "assistant", "content": said}, {"role": "user", "content": answer}]

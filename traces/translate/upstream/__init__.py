@@ -14,6 +14,8 @@ from reheard.traces.translate.upstream import anthropic, chat, responses
 
 @dataclass(frozen=True, slots=True)
 class UpstreamWire:
+    """A wire in which an upstream can be asked."""
+
     write_request: Callable[[Prompt, Options, Quirks, Notes], Object]
     signed_in: Callable[[Sequence[Object]], list[Signed]]
     """Finds in a response's events the blocks that must come back with the next request."""

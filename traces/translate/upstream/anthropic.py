@@ -28,6 +28,7 @@ _USUAL_CAP, _SMALL_CAP = 32_000, 4096  # this wire needs one
 
 
 def write_request(prompt: Prompt, options: Options, quirks: Quirks, notes: Notes) -> Object:
+    """Writes a request's body, and adds to `notes` what it had to leave out."""
     for name in "seed", "frequency_penalty", "presence_penalty":
         if getattr(options, name) is not None:
             notes.add(f"the field {name} was left out")

@@ -12,6 +12,7 @@ from reheard.traces.translate.signatures import Signed
 
 
 def write_request(prompt: Prompt, options: Options, quirks: Quirks, notes: Notes) -> Object:
+    """Writes a request's body, and adds to `notes` what it had to leave out."""
     messages = [{"role": "system", "content": prompt.system}] if prompt.system else []
     for message in prompt.messages:
         messages += _messages(message, quirks, notes)
@@ -43,6 +44,7 @@ def write_request(prompt: Prompt, options: Options, quirks: Quirks, notes: Notes
 
 
 def function_of(tool: Tool, options: Options) -> Object:
+    """Writes a tool's definition, as both of OpenAI's wires take it."""
     return present(
         name=tool.name,
         description=tool.description,
@@ -108,7 +110,8 @@ def signed_in(events: Sequence[Object]) -> list[Signed]:
             if text:
                 detail["text"] = text
         for call in as_objects(message.get("tool_calls")):
-            calls += bool(as_object(call.get("function")).get("name"))
+            if as_object(call.get("function")).get("name"):  # only a call's first piece has one
+                calls += 1
             if extra := call.get("extra_content"):
                 extras.append(Signed({"call": max(calls, 0), "extra_content": extra}))
     signed = (it for it in details.values() if it.get("signature") or it.get("data"))

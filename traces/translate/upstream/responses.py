@@ -16,6 +16,7 @@ _LEAST_TOKENS = 16
 
 
 def write_request(prompt: Prompt, options: Options, quirks: Quirks, notes: Notes) -> Object:
+    """Writes a request's body, and adds to `notes` what it had to leave out."""
     for name in "stop", "seed", "frequency_penalty", "presence_penalty":
         if getattr(options, name) not in (None, []):
             notes.add(f"the field {name} was left out")
