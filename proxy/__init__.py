@@ -1,5 +1,5 @@
 """Stands between a tool and its model, in one of two ways.
 
-The relay (`server.py` and `mitm/`) is built on mitmproxy's internals, and serves `record`, `serve`
-and `rerun`. The addon (`addon/`) uses its public hooks, and records inside a user's own mitmdump.
+The relay (`server.py` and `relay/`) serves `record`, `serve` and `rerun`, with mitmproxy's internal
+layers (`mitm/`) for TLS. The addon (`addon/`) uses its public hooks, in a user's own mitmdump.
 """

@@ -5,13 +5,18 @@ import socket
 import sys
 from collections.abc import Mapping
 from concurrent.futures import Future
+from functools import partial
 from threading import Thread
 from types import TracebackType
 from typing import Self
 
+import uvloop
+
 from reheard.common.errors import InputError
 from reheard.proxy.mitm.certificates import Trust
-from reheard.proxy.mitm.engine import Engine
+from reheard.proxy.relay.connector import Connector
+from reheard.proxy.relay.link import SocketLink
+from reheard.proxy.relay.relay import Relay
 from reheard.proxy.routing.tool_env import proxy_variables
 from reheard.proxy.state import ProxyState
 from reheard.traces.schema.call import CallError
@@ -37,10 +42,11 @@ class Proxy:
         self.environment = environment
         """The user's own, with their proxy and their certificates."""
         self._trust = Trust(environment)
+        self._connector = Connector(shared, self._trust, environment)
         self._port, self._address, self._listener = port, address, listener
         self._servers: list[asyncio.Server] = []
         self._stop = asyncio.Event()
-        self._started: Future[tuple[asyncio.AbstractEventLoop, Engine]] = Future()
+        self._started: Future[asyncio.AbstractEventLoop] = Future()
         self._thread = Thread(target=self._run, daemon=True)
         self._usual_switch_seconds = sys.getswitchinterval()
 
@@ -53,8 +59,7 @@ class Proxy:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        loop, _engine = self._started.result()
-        loop.call_soon_threadsafe(self._stop.set)
+        self._started.result().call_soon_threadsafe(self._stop.set)
         self._thread.join()
         sys.setswitchinterval(self._usual_switch_seconds)
 
@@ -68,36 +73,35 @@ class Proxy:
 
     def also_serve(self, listener: socket.socket) -> None:
         """Takes connections from a socket that listens elsewhere, such as inside a sandbox."""
-        loop, engine = self._started.result()
-        asyncio.run_coroutine_threadsafe(self._accept(engine, listener), loop).result()
+        asyncio.run_coroutine_threadsafe(self._accept(listener), self._started.result()).result()
 
     def release_listener(self) -> socket.socket:
         """Stops taking new connections, and returns the socket, which goes on listening."""
         assert self._listener is not None
         listener = self._listener.dup()
-        loop, _engine = self._started.result()
-        loop.call_soon_threadsafe(self._servers[0].close)
+        self._started.result().call_soon_threadsafe(self._servers[0].close)
         return listener
 
     def _run(self) -> None:
-        asyncio.run(self._serve())
+        uvloop.run(self._serve())
 
     async def _serve(self) -> None:
         try:
-            engine = Engine(self.shared, self._trust, self.environment)
+            if self.shared.playback is None:  # or live streams would stand still while it loads
+                self._connector.engine()
             self._listener = self._listener or self._listen()
             self.router.port = self._listener.getsockname()[1]
-            await self._accept(engine, self._listener)
+            await self._accept(self._listener)
         except Exception as error:  # raised in the thread that waits
             self._started.set_exception(error)
             return
-        self._started.set_result((asyncio.get_running_loop(), engine))
+        self._started.set_result(asyncio.get_running_loop())
         await self._stop.wait()
         for server in self._servers:
             server.close()
         for call in list(self.shared.open_calls):
             call.finish(CallError("cancelled", "the recording ended first"))
-        await engine.stop()
+        await self._connector.stop()
 
     def _listen(self) -> socket.socket:
         family = socket.AF_INET6 if ":" in self._address else socket.AF_INET
@@ -110,8 +114,9 @@ class Proxy:
                 "choose another --port or --listen"
             ) from error
 
-    async def _accept(self, engine: Engine, listener: socket.socket) -> None:
+    async def _accept(self, listener: socket.socket) -> None:
+        relay_for = partial(Relay, self.shared, self._connector)
         server = await asyncio.get_running_loop().create_server(
-            engine.protocol, sock=listener, backlog=socket.SOMAXCONN
+            partial(SocketLink, relay_for), sock=listener, backlog=socket.SOMAXCONN
         )
         self._servers.append(server)

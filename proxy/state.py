@@ -8,6 +8,7 @@ from http import HTTPStatus
 from typing import NoReturn, Protocol
 from urllib.parse import unquote
 
+from reheard.common.errors import ReheardError
 from reheard.proxy.background import Background
 from reheard.proxy.bridge.keys import Keys
 from reheard.proxy.bridge.rewrite import Bridge
@@ -23,11 +24,25 @@ from reheard.traces.schema.call import CallError
 
 log = logging.getLogger(__name__)
 
+TOOL_HUNG_UP = CallError("cancelled", "the tool hung up")
+SERVER_CLOSED = CallError("broken", "the server closed the connection before the reply ended")
+
 
 class RefusedError(Exception):
     def __init__(self, status: HTTPStatus, message: str) -> None:
         super().__init__(message)
         self.status = status
+
+
+def refusal_for(error: Exception) -> RefusedError:
+    """Returns what to answer a tool whose call an error has ended, and logs a fault."""
+    if isinstance(error, RefusedError):
+        return error
+    if isinstance(error, ReheardError):
+        log.warning("%s", error, exc_info=error)
+        return RefusedError(HTTPStatus.BAD_GATEWAY, str(error))
+    log.warning("a fault in the proxy ended a call: %r; see --debug", error, exc_info=error)
+    return RefusedError(HTTPStatus.BAD_GATEWAY, f"a fault in the proxy: {error!r}")
 
 
 class OpenCall(Protocol):

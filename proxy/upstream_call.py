@@ -29,7 +29,7 @@ class UpstreamCall:
         """`exchange` is the tool's own. Raises RefusedError."""
         self._shared, self._exchange = shared, exchange
         self._request, self._url, self._wire = request, url, wire
-        self._pending: Future[str | None] | None = None
+        self.pending: Future[str | None] | None = None
         """The budget's verdict, or a new key."""
         self._may_renew_key = shared.bridge.settings.key_command is not None
         self._must_ask_budget = shared.over_budget is not None and self._is_billed()
@@ -49,14 +49,14 @@ class UpstreamCall:
         if self._ticket and not self._ticket.is_first():
             return False
         if self._must_ask_budget and self._shared.over_budget:
-            self._pending = self._shared.background.submit(self._shared.over_budget)
+            self.pending = self._shared.background.submit(self._shared.over_budget)
             self._must_ask_budget = False
-        if self._pending:
-            if not self._pending.done():
+        if self.pending:
+            if not self.pending.done():
                 return False
-            if why := self._pending.result():
+            if why := self.pending.result():
                 raise RefusedError(HTTPStatus.FORBIDDEN, why)
-            self._pending = None
+            self.pending = None
             self.outgoing, self.tap = self._prepare()
         return True
 
@@ -74,7 +74,7 @@ class UpstreamCall:
         tap.feed(data)
         if self._may_renew_key and tap.exchange.status == HTTPStatus.UNAUTHORIZED:
             self._may_renew_key, self._held = False, b""
-            self._pending = self._shared.background.submit(self._shared.bridge.renew_key)
+            self.pending = self._shared.background.submit(self._shared.bridge.renew_key)
             return None
         self._held += data
         may_be_remedied = self._adaptation and tap.exchange.status in REFUSALS
@@ -94,8 +94,8 @@ class UpstreamCall:
     def end(self, fault: CallError | None) -> None:
         if self._ticket:
             self._ticket.release()
-        if self._pending:
-            self._pending.cancel()
+        if self.pending:
+            self.pending.cancel()
         if self.tap:
             if not (self.tap.complete or self.tap.ends_at_close):
                 self.tap.exchange.fault = fault

@@ -9,8 +9,6 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import certifi
-from mitmproxy.certs import CertStore
-from mitmproxy.options import CONF_BASENAME, KEY_SIZE
 
 from reheard.common.files import locked, write_atomic
 from reheard.traces.store.find import private_folder
@@ -31,9 +29,12 @@ class Trust:
     def __init__(self, environment: Mapping[str, str]) -> None:
         self.folder = private_folder("ca")
         self._environment = environment
-        self._certificate = self.folder / f"{CONF_BASENAME}-ca-cert.pem"
+        self._certificate = self.folder / "mitmproxy-ca-cert.pem"
         with locked(self.folder / "lock"):  # or two first starts would each make their own
             if not self._certificate.exists():
+                from mitmproxy.certs import CertStore
+                from mitmproxy.options import CONF_BASENAME, KEY_SIZE
+
                 CertStore.create_store(self.folder, CONF_BASENAME, KEY_SIZE, "reheard", "reheard")
 
     def for_upstream(self) -> str:

@@ -36,10 +36,12 @@ def test_an_error_that_ends_a_command(command, has_traceback):
 
 
 @pytest.mark.parametrize("switch", [[], ["--debug"]])
-@pytest.mark.parametrize("place", ["ProxyState.route", "Relay"])  # in our layer; in a hook
+@pytest.mark.parametrize("place", ["ProxyState.route", "_Hooks.tls_failed_client"])
 def test_a_fault_that_the_proxy_survives(switch, place):
     faulty = write("faulty.py", FAULTY.format(place))
-    tool = "sh", "-c", 'curl -s --max-time 2 "$HTTPS_PROXY"'
+    plain = 'curl -s --max-time 2 "$HTTPS_PROXY"'
+    distrusting = 'env -i curl -s --max-time 2 -x "$HTTPS_PROXY" "https://${HTTPS_PROXY#http://}"'
+    tool = "sh", "-c", f"{plain}; {distrusting}"
     said = stderr_of(sys.executable, faulty, "record", *switch, "--", *tool)
     assert "ZeroDivisionError" in said
     assert ("faulty.py" in said) is bool(switch)
