@@ -12,7 +12,7 @@ from measure import heading, row
 
 from reheard.traces import Run
 
-NAMES = ["reheard", "claude-tap", "timefork"]
+NAMES = ["reheard", "claude-tap", "claude-tap, events", "timefork"]
 
 
 def main() -> None:

@@ -3,10 +3,13 @@
 import random
 import ssl
 import time
+from collections.abc import Sequence
 from http.client import HTTPConnection, HTTPSConnection
 from itertools import product
+from operator import sub
 from pathlib import Path
-from statistics import quantiles
+from statistics import median, quantiles
+from typing import NamedTuple
 
 import provider
 import proxies
@@ -14,53 +17,78 @@ import traffic
 from measure import heading, row
 
 from reheard.traces import Run
+from reheard.traces.store.find import home
 
-CALLS = 200
+CALLS, FEWER_CALLS, BURST = 100, 20, 20
 PAUSE = 0.02  # so that one proxy's bookkeeping is not charged to the next
 CASES = list(product((1_000, 100_000), (False, True)))
-PEERS = ["claude-tap", "timefork", "LiteLLM"]
+OTHERS = ["addon", *proxies.PEERS]
 
 
-def added(arms: dict, size: int, stream: bool, burst: int, path: str) -> dict[str, list[float]]:
-    """What each arm adds to the median and p99 of the first byte, then to those of the last.
+class Delay(NamedTuple):
+    median: float
+    p95: float
 
-    Each in turn, in a new order each time, gets `burst` calls on end.
-    """
+
+type Figures = dict[str, tuple[Delay, Delay]]
+"""What each proxy adds to the first byte, and to the last."""
+
+
+def added(arms: dict, size: int, stream: bool, burst: int, path: str) -> Figures:
+    """Each in turn, in a new order each time, gets `burst` calls on end."""
     chance = random.Random(f"{size} {stream} {burst}")
     times = {name: [] for name in arms}
-    for turn in range(-1, CALLS // burst):  # the first connects and warms up
+    for name in arms:  # connects and warms up
+        arms[name].close()
+        for _ in range(3):
+            proxies.call(arms[name], traffic.request(chance, size, stream=stream), path)
+    for turn in range(CALLS // burst):
         bodies = [traffic.request(chance, size, stream=stream) for _ in range(burst)]
         for name in chance.sample(list(arms), len(arms)):
+            if name in proxies.SLOW and turn * burst >= FEWER_CALLS:
+                continue
             if burst > 1:  # some close a connection that waits for the others
                 arms[name].close(), arms[name].connect()
-            times[name] += [proxies.call(arms[name], body, path) for body in bodies] * (turn >= 0)
+            times[name] += [proxies.call(arms[name], body, path) for body in bodies]
             time.sleep(PAUSE * burst**0.5)
-    figures = {
-        name: [quantiles(side, n=100)[at] for side in zip(*each, strict=True) for at in (49, 98)]
-        for name, each in times.items()
-    }
-    direct = figures.pop("direct")
+    delays = {name: list(map(delay_of, zip(*each, strict=True))) for name, each in times.items()}
+    direct = delays.pop("direct")
     return {
-        name: [a - b for a, b in zip(own, direct, strict=True)] for name, own in figures.items()
+        name: tuple(Delay(*map(sub, own, base)) for own, base in zip(each, direct, strict=True))
+        for name, each in delays.items()
     }
 
 
-def compare(route: str, arms: dict, burst: int = 1, path: str = proxies.CHAT) -> None:
+def delay_of(times: Sequence[float]) -> Delay:
+    return Delay(median(times), quantiles(times, n=20, method="inclusive")[-1])
+
+
+def measured(
+    route: str, arms: dict, burst: int = 1, path: str = proxies.CHAT
+) -> dict[tuple[str, str], Figures]:
+    rows = {}
     for size, stream in CASES:
-        figures = added(arms, size, stream, burst, path)
-        ours = figures.pop("reheard")
-        best = map(min, zip(*figures.values(), strict=True))
-        row(
-            route,
-            f"{size // 1000} KB, {f'{provider.EVENTS} events' if stream else 'JSON'}",
-            *(f"{own:.2f} ({own / peer:.2f})" for own, peer in zip(ours, best, strict=True)),
-            *(figures[peer][2] if peer in figures else "" for peer in PEERS),
-        )
+        call = f"{size // 1000} KB, {f'{provider.EVENTS} events' if stream else 'JSON'}"
+        rows[route, call] = added(arms, size, stream, burst, path)
     for connection in arms.values():
         connection.close()
+    return rows
 
 
-def at(**ports: int) -> dict[str, HTTPConnection]:
+def print_tables(rows: dict[tuple[str, str], Figures]) -> None:
+    for side, title in enumerate(("First byte", "Last byte")):
+        heading(title, "Call", "reheard", "p95", *OTHERS, words=2)
+        for names, figures in rows.items():
+            peers = [figures[name][side] for name in proxies.PEERS if name in figures]
+            against = zip(figures["reheard"][side], map(min, zip(*peers, strict=True)), strict=True)
+            row(
+                *names,
+                *(f"{own:.2f} ({own / best:.2f})" for own, best in against),
+                *(figures[name][side].median if name in figures else "" for name in OTHERS),
+            )
+
+
+def at(ports: dict[str, int]) -> dict[str, HTTPConnection]:
     ports = {"direct": provider.PORT} | ports
     return {name: HTTPConnection("127.0.0.1", port) for name, port in ports.items()}
 
@@ -76,24 +104,28 @@ def tunnelled(port: int, authority: Path) -> HTTPSConnection:
 
 def main() -> None:
     provider.start()
-    ours = ["reheard", "reheard tunnel", "reheard bridge"]
-    heading("Route", "Call", "First byte", "p99", "Last byte", "p99", *PEERS, words=2)
-    with proxies.running(*ours, *PEERS, "claude-tap tunnel") as running:
+    authorities = {
+        "reheard": home() / "ca/mitmproxy-ca-cert.pem",
+        "addon": Path("addon tunnel/mitmproxy-ca-cert.pem"),
+        "claude-tap": Path.home() / ".claude-tap/ca.pem",
+        "claude-tap, events": Path.home() / ".claude-tap/ca.pem",
+    }
+    tunnel_names = [f"{name} tunnel" for name in authorities]
+    with proxies.running("reheard", "reheard bridge", *OTHERS, *tunnel_names) as running:
         ports = {name: proxy.port for name, proxy in running.items()}
-        base_urls = {name: ports[name] for name in ("reheard", *PEERS)}
-        compare("Base URL", at(**base_urls))
-        compare("Back to back", at(**base_urls), burst=20)
-        authority = next(Path.home().rglob("mitmproxy-ca-cert.pem"))
-        tunnels = {
-            "direct": tunnelled(provider.TLS_PORT, Path(provider.AUTHORITY)),
-            "reheard": tunnelled(ports["reheard tunnel"], authority),
-            "claude-tap": tunnelled(ports["claude-tap tunnel"], Path.home() / ".claude-tap/ca.pem"),
-        }
-        compare("TLS tunnel", tunnels)
-        bridges = at(reheard=ports["reheard bridge"], LiteLLM=ports["LiteLLM"])
-        compare("Bridged", bridges, path="/v1/messages")
-    recorded = sum(Run(running[name].folder / "run").summary.calls for name in ours)
-    assert recorded == len(CASES) * (4 * CALLS + 23)
+        base_urls = {name: ports[name] for name in ("reheard", *OTHERS)}
+        rows = measured("Base URL", at(base_urls))
+        rows |= measured("Back to back", at(base_urls), BURST)
+        tunnels = {"direct": tunnelled(provider.TLS_PORT, Path(provider.AUTHORITY))}
+        for name, authority in authorities.items():
+            tunnels[name] = tunnelled(ports[f"{name} tunnel"], authority)
+        rows |= measured("TLS tunnel", tunnels)
+        bridges = at({"reheard": ports["reheard bridge"], "LiteLLM": ports["LiteLLM"]})
+        rows |= measured("Bridged", bridges, path="/v1/messages")
+    print_tables(rows)
+    recorded = {name: Run(running[name].folder / "run") for name in running if "reheard" in name}
+    assert sum(run.summary.calls for run in recorded.values()) == len(rows) * (CALLS + 3)
+    assert Run("addon/run").summary.calls == 2 * len(CASES) * (FEWER_CALLS + 3)
 
 
 if __name__ == "__main__":

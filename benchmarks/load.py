@@ -4,6 +4,7 @@ import asyncio
 import random
 import re
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import provider
@@ -11,8 +12,8 @@ import proxies
 import traffic
 from measure import heading, row, tree
 
-SECONDS, TURNS = 5, 2
-NAMES = ["reheard", "claude-tap", "timefork", "LiteLLM"]
+CALLS_A_STREAM, TURNS = 2, 2
+NAMES = ["reheard", "addon", *proxies.PEERS]
 _HEAD = f"POST {proxies.CHAT} HTTP/1.1\r\nHost: 127.0.0.1\r\n".encode()
 _HEAD += "".join(f"{name}: {value}\r\n" for name, value in proxies.HEADERS.items()).encode()
 
@@ -38,37 +39,39 @@ class Agent(asyncio.Protocol):
             self.reply.set_exception(ConnectionError(b"".join(self.pieces)[-300:]))
 
 
-async def converse(port: int, bodies: list[bytes], delay: float) -> int:
+async def converse(port: int, bodies: list[bytes], delay: float) -> None:
     await asyncio.sleep(delay)
     transport, agent = await asyncio.get_running_loop().create_connection(Agent, "127.0.0.1", port)
-    calls, deadline = 0, time.monotonic() + SECONDS
-    while time.monotonic() < deadline:
-        assert b"[DONE]" in await agent.ask(bodies.pop())
-        calls += 1
+    for body in bodies:
+        assert b"[DONE]" in await agent.ask(body)
     transport.close()
-    return calls
 
 
-async def burden(port: int, streams: int, seed: int) -> tuple[int, float]:
-    """The calls that were made, and the seconds that they took."""
+async def burden(port: int, streams: int, seed: int, user: str = "paced") -> float:
+    """The seconds that each stream's calls took. Their starts are spread over one call's length."""
     chance, length = random.Random(seed), provider.EVENTS * provider.PACE
-    bodies = [
-        traffic.request(chance, 100_000, stream=True, user="paced")
-        for _ in range(streams * int(SECONDS / length + 1))
+    conversations = [
+        [traffic.request(chance, 100_000, stream=True, user=user) for _ in range(CALLS_A_STREAM)]
+        for _ in range(streams)
     ]
     start = time.perf_counter()
-    calls = await asyncio.gather(
-        *(converse(port, bodies, length * number / streams) for number in range(streams))
+    await asyncio.gather(
+        *(converse(port, each, length * n / streams) for n, each in enumerate(conversations))
     )
-    return sum(calls), time.perf_counter() - start
+    return time.perf_counter() - start
+
+
+def cpu_seconds(pid: int) -> float:
+    """From each process's own clock, since /proc counts in steps of 10 ms."""
+    return sum(time.clock_gettime(~one.pid << 3 | 2) for one in tree(pid))
 
 
 def settled_cpu(pid: int) -> float:
     """Seconds so far, once the proxy has stored all that it had put off."""
     before = -1.0
-    while (now := sum(sum(one.cpu_times()[:2]) for one in tree(pid))) > before + 0.02:
+    while (now := cpu_seconds(pid)) > before + 0.005:
         before = now
-        time.sleep(0.3)
+        time.sleep(0.1)
     return now
 
 
@@ -77,24 +80,52 @@ def peak_megabytes(pid: int) -> int:
     return sum(int(re.search(r"VmHWM:\s*(\d+)", status)[1]) for status in statuses) // 1024
 
 
+@dataclass
+class Load:
+    calls: int = 0
+    seconds: float = 0
+    cpu: float = 0
+
+
+def loads_at(streams: int, running: dict[str, proxies.Proxy]) -> dict[str, Load]:
+    loads = {name: Load() for name in running}
+    for turn in range(TURNS):
+        for name, proxy in running.items():
+            if turn == 0 or name not in proxies.SLOW:
+                before, load = settled_cpu(proxy.pid), loads[name]
+                load.seconds += asyncio.run(burden(proxy.port, streams, streams + turn))
+                load.cpu += settled_cpu(proxy.pid) - before
+                load.calls += streams * CALLS_A_STREAM
+    return loads
+
+
+def figures_row(streams: int, measure: str, figures: dict[str, float], ratio: float | str) -> None:
+    row(streams, measure, *(figures.get(name, "") for name in ("Direct", *NAMES)), ratio)
+
+
+def of_peers(figures: dict[str, float]) -> list[float]:
+    return [figure for name, figure in figures.items() if name in proxies.PEERS]
+
+
 def main() -> None:
     provider.start()
-    heading("Streams", "Measure", "Direct", *NAMES, "Against the best", words=2)
+    heading("Streams", "Measure", "Direct", *NAMES, "Times the best peer", words=2)
     with proxies.running(*NAMES) as running:
+        for proxy in running.values():
+            asyncio.run(burden(proxy.port, 3, 0, user="warming up"))
         for streams in 1, 20, 200:
-            totals = {name: [0, 0.0, 0.0] for name in NAMES}
-            for turn in range(TURNS):
-                for name, proxy in running.items():
-                    before = settled_cpu(proxy.pid)
-                    taken = (*asyncio.run(burden(proxy.port, streams, streams + turn)),)
-                    taken += (settled_cpu(proxy.pid) - before,)
-                    totals[name] = [a + b for a, b in zip(totals[name], taken, strict=True)]
-            ours, *peers = cpus = [cpu / calls * 1000 for calls, _, cpu in totals.values()]
-            row(streams, "CPU ms a call", "", *cpus, min(peers) / ours)
-            ours, *peers = rates = [calls / seconds for calls, seconds, _ in totals.values()]
-            calls, seconds = asyncio.run(burden(provider.PORT, streams, 0))
-            row(streams, "Calls a second", calls / seconds, *rates, ours / max(peers))
-        row(streams, "Peak MB", "", *(peak_megabytes(one.pid) for one in running.values()), "")
+            if streams == 200:  # it would take a minute a turn
+                running.pop("LiteLLM", None)
+            loads = loads_at(streams, running)
+            cpu = {name: load.cpu / load.calls * 1000 for name, load in loads.items()}
+            figures_row(streams, "CPU ms a call", cpu, min(of_peers(cpu)) / cpu["reheard"])
+        rates = {name: load.calls / load.seconds for name, load in loads.items()}
+        rates["Direct"] = streams * CALLS_A_STREAM / asyncio.run(burden(provider.PORT, streams, 0))
+        figures_row(streams, "Calls a second", rates, rates["reheard"] / max(of_peers(rates)))
+        cores = {name: load.cpu / load.seconds for name, load in loads.items()}
+        figures_row(streams, "Cores in use", cores, "")
+        memory = {name: peak_megabytes(proxy.pid) for name, proxy in running.items()}
+        figures_row(streams, "Peak MB", memory, "")
 
 
 if __name__ == "__main__":

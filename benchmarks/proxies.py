@@ -1,4 +1,7 @@
-"""reheard and its peers in front of the scripted provider, each with recording on."""
+"""reheard and its peers in front of the scripted provider, each with recording on.
+
+Portkey's gateway has no recording to turn on. claude-tap keeps a stream's events only if asked to.
+"""
 
 import json
 import os
@@ -15,23 +18,40 @@ from pathlib import Path
 import provider
 
 UPSTREAM = f"http://127.0.0.1:{provider.PORT}"
-HEADERS = {"Content-Type": "application/json", "Authorization": "Bearer sk-fake"}
+HEADERS = {
+    "Content-Type": "application/json",
+    "Authorization": "Bearer sk-fake",
+    "x-portkey-provider": "openai",
+    "x-portkey-custom-host": f"{UPSTREAM}/v1",
+}
 CHAT = "/v1/chat/completions"
+PEERS = ["claude-tap", "claude-tap, events", "timefork", "Portkey", "LiteLLM"]
+SLOW = ["addon", "LiteLLM"]
+"""These get fewer calls."""
 
 _TAP = "$CLAUDE_TAP/claude-tap --tap-no-launch --tap-no-live --tap-no-open --tap-host 127.0.0.1"
-_TAP += " --tap-store-stream-events --tap-port $PORT"
+_TAP += " --tap-port $PORT"
+_MITMDUMP = 'mitmdump -q -s "$(reheard addon)" --listen-host 127.0.0.1 -p $PORT'
+_MITMDUMP += " --set reheard_out=run --set confdir=."
+_MITMDUMP += " --set ssl_verify_upstream_trusted_ca=$SSL_CERT_FILE"
 _COMMANDS = {
     "reheard": f"reheard serve --out run --port $PORT --upstream {UPSTREAM}",
     "reheard repair": f"reheard serve --out run --port $PORT --upstream {UPSTREAM} --repair",
     "reheard tunnel": "reheard serve --out run --port $PORT --host localhost",
     "reheard bridge": f"reheard serve --out run --port $PORT --upstream {UPSTREAM}/v1 --wire chat",
+    "addon": f"{_MITMDUMP} --mode reverse:{UPSTREAM}",
+    "addon tunnel": _MITMDUMP,
     "claude-tap": f"{_TAP} --tap-target {UPSTREAM}",
+    "claude-tap, events": f"{_TAP} --tap-target {UPSTREAM} --tap-store-stream-events",
     "claude-tap tunnel": f"{_TAP} --tap-proxy-mode forward",
+    "claude-tap, events tunnel": f"{_TAP} --tap-proxy-mode forward --tap-store-stream-events",
+    "Portkey": "$NODE $PORTKEY/build/start-server.js --headless --port=$PORT",
     "timefork": "sh -c '$TIMEFORK/timefork init && exec $TIMEFORK/timefork up -p $PORT'",
     "LiteLLM": "$LITELLM/litellm --config ../litellm.yaml --host 127.0.0.1 --port $PORT",
 }
 VARIABLES = {
     "SSL_CERT_FILE": f"../{provider.AUTHORITY}",
+    "NODE_ENV": "production",
     "CLOUDTAP_DB": "tap.db",
     "TIMEFORK_UPSTREAM_OPENAI": UPSTREAM,
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",

@@ -1,6 +1,7 @@
 """`make bench`. The method and the current figures are in docs/performance.md."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -21,14 +22,22 @@ PEERS = {
     "AGENTSVIEW": "agentsview==0.46.1",
 }
 CCUSAGE = "ccusage@20.0.24"
+# With a later server library, it answers each stream with status 500.
+PORTKEY = "@portkey-ai/gateway@1.15.2", "@hono/node-server@1.14.1"
+
+
+def node_modules(package: str, *beside: str) -> Path:
+    """Installs a package from npm, and returns the folder that holds it."""
+    folder = HERE.parent / ".tools" / package.rpartition("/")[2]
+    if not folder.exists():
+        install = ["npm", "install", "--silent", "--ignore-scripts", "--prefix", folder]
+        subprocess.run([*install, package, *beside], check=True)
+    return folder / "node_modules"
 
 
 def ccusage() -> Path:
-    """Installs it, and returns the native program, which its Node.js launcher only starts."""
-    folder = HERE.parent / ".tools" / CCUSAGE
-    if not folder.exists():
-        subprocess.run(["npm", "install", "--silent", "--prefix", folder, CCUSAGE], check=True)
-    (program,) = folder.glob("node_modules/@ccusage/*/bin/ccusage")
+    """Returns the native program, which its Node.js launcher only starts."""
+    (program,) = node_modules(CCUSAGE).glob("@ccusage/*/bin/ccusage")
     program.chmod(0o755)
     return program
 
@@ -37,7 +46,8 @@ def main() -> None:
     os.environ["REHEARD_HOME"] = str(HERE.parent / ".tools/home")
     variables = [f"{name}={environment_with(peer)}/bin" for name, peer in PEERS.items()]
     variables += [f"PATH={Path(sys.executable).parent}:/usr/bin:/bin", "LANG=C.UTF-8"]
-    variables += [f"CCUSAGE={ccusage()}"]
+    variables += [f"CCUSAGE={ccusage()}", f"NODE={shutil.which('node')}"]
+    variables += [f"PORTKEY={node_modules(*PORTKEY)}/@portkey-ai/gateway"]
     variables += [f"{name}={os.environ[name]}" for name in {"LOG_MEGABYTES"} & os.environ.keys()]
     if corpus := os.environ.get("REHEARD_CORPUS"):
         variables.append(f"REHEARD_CORPUS={Path(corpus).absolute()}")
