@@ -8,7 +8,7 @@ from reheard.replay.actions import Action, Code, language_family
 from reheard.replay.audit.rounds import Round
 
 _EDIT_TOOL = re.compile(r"(?i)edit|replace|patch|apply_?diff|write_?(?:to_)?file|^write$|^insert")
-_EDIT_COMMAND = re.compile(r"\b(?:apply_patch|git apply|patch -p\d|str_replace)\b|^edit ")
+_EDIT_COMMAND = re.compile(r"\b(?:apply_patch|git apply|patch -p\d|str_replace)\b")
 _BLOCKS_FAILED = re.compile(r"(?m)^# \d+ SEARCH/REPLACE blocks? failed to match|^\w*DiffNoMatch")
 _SUCCEEDED = re.compile(
     r"(?i)success(?:fully|\.|\W{1,3}true)|has been (?:updated|edited)|applied (?:edit|patch)"
@@ -43,8 +43,9 @@ _READING_COMMAND = re.compile(
 
 def failed_edit(round: Round) -> str | None:
     """Says why an edit of the round did not apply, if one did not."""
-    if _BLOCKS_FAILED.search(round.feedback, 0, 1000):  # aider's, for whatever it took for an edit
-        return _NOT_MATCHED
+    start = round.feedback[:1000]
+    if ("SEARCH/" in start or "NoMatch" in start) and _BLOCKS_FAILED.search(start):
+        return _NOT_MATCHED  # aider's, for whatever it took for an edit
     if round.reading.dialect == "search-replace" and not round.turn.native:
         return None  # what else aider sends is the output of linters and tests
     causes = (_cause(action, result) for action, result in round.outcomes if _is_edit(action))
@@ -67,11 +68,17 @@ def only_reads(rounds: Sequence[Round]) -> bool:
 
 def _is_edit(action: Action) -> bool:
     if isinstance(action, Code):
-        return _EDIT_COMMAND.search(action.code, 0, 300) is not None
+        return _runs_an_edit(action.code)
     if as_object(action.arguments).get("command") == "view":
         return False
     script = _command_of(action) or as_text(action.arguments)
-    return bool(_EDIT_TOOL.search(action.name) or _EDIT_COMMAND.search(script, 0, 300))
+    return bool(_EDIT_TOOL.search(action.name) or _runs_an_edit(script))
+
+
+def _runs_an_edit(script: str) -> bool:
+    start = script[:300]
+    may_name_one = "patch" in start or "apply" in start or "str_replace" in start  # quicker
+    return start.startswith("edit ") or (may_name_one and bool(_EDIT_COMMAND.search(start)))
 
 
 def _cause(action: Action, result: str) -> str | None:

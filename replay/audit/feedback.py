@@ -7,6 +7,7 @@ differs from its answers to well-formed actions in the same thread.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import cached_property, lru_cache
 
 from reheard.replay.audit.rounds import Round
 from reheard.replay.dialects import dialects
@@ -40,6 +41,8 @@ _SYNTAX_ERROR = re.compile(
     r"(?m)^(?:<\w+>)?[ \t]*+(?:SyntaxError: |Code parsing failed|[\w./-]*sh: .*(?i:syntax error"
     r"|unexpected EOF while looking for matching ``'))"
 )
+_SYNTAX_CLUES = ("SyntaxError: ", "Code parsing failed", "sh: ")  # far quicker to look for
+_OPENING = re.compile(r"\W{0,3}[^\W\d]*[>:\]]?")
 _MARKUP_LINE = re.compile(r"```.*|</?[A-Za-z_][\w:-]*>$")
 
 
@@ -58,24 +61,24 @@ class FeedbackProfile:
         regular = [round for round in answered if self._is_regular(round)]
         # What it says to a reply with no action at all is what it says when it finds none.
         idle = (round for round in answered if not round.reading.actions)
-        self._nudges = {_wording(r) for r in idle if not _FROM_A_PROGRAM.search(r.feedback)}
-        self._after_regular = set(map(_wording, regular))
+        self._nudges = {r.wording for r in idle if not _FROM_A_PROGRAM.search(r.feedback)}
+        self._after_regular = {round.wording for round in regular}
         self._attempts: defaultdict[str, set[str]] = defaultdict(set)
         for round in answered:
-            self._attempts[_wording(round)].add(round.attempt)
+            self._attempts[round.wording].add(round.attempt)
         results = [round.feedback for round in regular if not self._is_complaint(round)]
         openings = Counter(map(_opening, results))
         # Most harnesses wrap each result in one template. Some send the output bare.
         wrapped = {opening for opening, n in openings.items() if n >= 2 or _is_label(opening)}
         is_wrapping = sum(openings[opening] for opening in wrapped) >= 0.9 * len(results)
         self._templates = wrapped if is_wrapping else set()
-        self._accepted = {_form(r) for r in answered if r.reading.actions and not self._rejects(r)}
+        self._answered = answered
 
     def dropped(self, round: Round) -> str | None:
         """Says how the round's action was written, if the tool rejected it or never ran it."""
         if round.turn.reply.tool_calls:
             return "a native call got no result" if self._ignores_native_call(round) else None
-        if bad_block := _BAD_EDIT_BLOCK.search(round.feedback):
+        if "^^^ " in round.feedback and (bad_block := _BAD_EDIT_BLOCK.search(round.feedback)):
             return _EDIT_BLOCK_FAULTS.get(bad_block[1], "malformed edit block")
         if round.feedback.startswith("The LLM did not conform to the edit format"):
             return "edit block rejected"
@@ -86,6 +89,10 @@ class FeedbackProfile:
         # A last action is often the one that submits, so only an odd one is taken as never run.
         is_odd = round.reading.flaw or round.reading.dialect not in ("fence", *self._taught)
         return _form(round) if is_odd and _form(round) not in self._accepted else None
+
+    @cached_property
+    def _accepted(self) -> set[str]:
+        return {_form(it) for it in self._answered if it.reading.actions and not self._rejects(it)}
 
     def ran_text_call(self, round: Round) -> bool:
         """Tells whether a tool that offers native tools also reads calls in text, and ran one."""
@@ -106,7 +113,7 @@ class FeedbackProfile:
         return _form(round) == _ONE_BLOCK or (reading.dialect in self._taught and not reading.flaw)
 
     def _rejects(self, round: Round) -> bool:
-        feedback, wording = round.feedback, _wording(round)
+        feedback, wording = round.feedback, round.wording
         if not feedback or _CONFIRMS.search(feedback, 0, 1000):
             return False
         if wording in self._nudges:
@@ -124,13 +131,13 @@ class FeedbackProfile:
         return bool(self._templates) or is_canned
 
     def _is_complaint(self, round: Round) -> bool:
-        return _wording(round) in self._nudges or _finds_fault(round.feedback, with_odd_reply=False)
+        return round.wording in self._nudges or _finds_fault(round.feedback, with_odd_reply=False)
 
 
 def parser_error(round: Round) -> str | None:
     """Says what markup the tool's parser left in the code, if a syntax error shows that it did."""
     feedback = round.feedback[-4000:]
-    error = _SYNTAX_ERROR.search(feedback)
+    error = _SYNTAX_ERROR.search(feedback) if any(it in feedback for it in _SYNTAX_CLUES) else None
     if error is None:
         return None
     flaw, text = round.reading.flaw, round.turn.reply.text
@@ -155,14 +162,9 @@ def _form(round: Round) -> str:
     return "several blocks" if len(reading.actions) > 1 else _ONE_BLOCK
 
 
-def _wording(round: Round) -> str:
-    """Returns the feedback, less what differs between two uses of one message."""
-    return re.sub("[0-9][0-9]*", "0", round.feedback[:2000])  # spelt so for the prefix scan
-
-
 def _opening(feedback: str) -> str:
     """Returns the first word, with its brackets or colon: `<returncode>`, `Output:`, `[exit`."""
-    word = re.match(r"\W{0,3}[^\W\d]*[>:\]]?", feedback)
+    word = _OPENING.match(feedback)
     return word[0] if word else ""
 
 
@@ -176,9 +178,14 @@ def _is_prose(text: str) -> bool:
 
 def _finds_fault(feedback: str, *, with_odd_reply: bool) -> bool:
     """Tells whether feedback opens by faulting how a reply was written, and is no program's."""
-    if _FROM_A_PROGRAM.search(feedback, 0, 3000):
+    if _FROM_A_PROGRAM.match(feedback, 0, 3000) or not _complains(feedback[:400], with_odd_reply):
         return False
-    sentences = (s for s in re.split(r"\n|(?<=[.!?])\s", feedback[:400])[:4] if len(s.split()) >= 3)
+    return not _FROM_A_PROGRAM.search(feedback, 0, 3000)  # the slowest test, so the last
+
+
+@lru_cache(maxsize=256)  # a tool rejects in the same words each time
+def _complains(start: str, with_odd_reply: bool) -> bool:
+    sentences = (s for s in re.split(r"\n|(?<=[.!?])\s", start)[:4] if len(s.split()) >= 3)
     plain = " ".join(s for s in sentences if not re.search(r"[=(){};]{2}|\w\(|^\s{2}|^#|\w = ", s))
     is_on_topic = _ABOUT_THE_REPLY.search(plain) or (with_odd_reply and _ABOUT_FORM.search(plain))
     return bool(is_on_topic and _COMPLAINS.search(plain))

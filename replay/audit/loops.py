@@ -57,9 +57,7 @@ class LoopTracker:
             if round.answer is None:  # it can carry a loop on, but cannot show one
                 is_same = self._matched[index] > 0
             else:
-                is_same = round.feedback == earlier.feedback or (
-                    round.stable_feedback == earlier.stable_feedback
-                )
+                is_same = round.has_feedback_of(earlier)
             if is_same:
                 matches[index] = self._matched[index] + 1
         return matches

@@ -13,6 +13,7 @@ from reheard.traces.schema.call import Call
 from reheard.traces.schema.messages import Message
 from reheard.traces.volatile import mask_volatile
 
+_NUMBER = re.compile("[0-9][0-9]*")  # spelt so for the prefix scan
 _EXIT_CODE = re.compile(
     r"(?i)\b(?:return|exit(?:ed with)?)[ _]?(?:code|status)\W{1,3}?(-?\d{1,3})\b"
 )
@@ -66,9 +67,16 @@ class Round:
         return "\n".join(described) or self.turn.reply.text.strip()
 
     @cached_property
-    def stable_feedback(self) -> str:
-        """The feedback without times, ids and whatever else differs between two executions."""
-        return mask_volatile(self.feedback)
+    def wording(self) -> str:
+        """The feedback, less what differs between two uses of one message."""
+        return _NUMBER.sub("0", self.feedback[:2000])
+
+    def has_feedback_of(self, other: "Round") -> bool:
+        """Compares without times, ids and whatever else differs between two executions."""
+        ours, theirs = self.feedback.split("\n"), other.feedback.split("\n")
+        differing = (pair for pair in zip(ours, theirs, strict=False) if pair[0] != pair[1])
+        is_same = (mask_volatile(one) == mask_volatile(two) for one, two in differing)
+        return len(ours) == len(theirs) and all(is_same)
 
     @cached_property
     def failure(self) -> str | None:

@@ -23,10 +23,15 @@ def is_committed(path: Path) -> bool:
     return bool(git_query(root, "rev-parse", "--quiet", "--verify", name))
 
 
+def tree_at(root: Path, revision: str) -> str:
+    """Returns the id of a revision's tree, or nothing if the repository lacks it."""
+    options = "--quiet", "--verify", "--end-of-options"
+    return git_query(root, "rev-parse", *options, f"{revision}^{{tree}}")
+
+
 def check_out(root: Path, revision: str, scratch: Path) -> Path:
     """Returns a copy of the tree under `scratch`, with the dependencies installed in `root`."""
-    options = "--quiet", "--verify", "--end-of-options"
-    tree = git_query(root, "rev-parse", *options, f"{revision}^{{tree}}")
+    tree = tree_at(root, revision)
     if not tree:
         raise ParserError(f"{root} has no revision {revision}; `git log` lists them")
     copy = scratch.resolve() / "tree" / root.name

@@ -18,7 +18,13 @@ from reheard.replay.parsers import worker
 from reheard.replay.parsers.base import Builtin, CommonMark, Nothing, Parser
 from reheard.replay.parsers.child import Launch
 from reheard.replay.parsers.external import ExternalParser
-from reheard.replay.parsers.git import check_out, import_variables, is_committed, repository_of
+from reheard.replay.parsers.git import (
+    check_out,
+    import_variables,
+    is_committed,
+    repository_of,
+    tree_at,
+)
 from reheard.replay.parsers.pypi import environment_with
 
 log = logging.getLogger(__name__)
@@ -103,9 +109,10 @@ class Loader:
         named = _paths_in(inner[4:]) if is_command else _file_named(target)
         here = Path.cwd().resolve()
         tracked = [*filter(is_committed, named), *([] if is_command else named), here]
-        root = next(filter(None, map(repository_of, tracked)), None)
-        if root is None:
+        roots = list(filter(None, map(repository_of, tracked)))
+        if not roots:
             raise ParserError(f"cannot load {spec}: this is not a git repository")
+        root = next((it for it in roots if tree_at(it, revision)), roots[0])
         copy = check_out(root, revision, scratch)
         variables = import_variables(root, copy, scratch)
 
@@ -125,12 +132,14 @@ class Loader:
         if target.endswith(".py"):
             # As in `git show REV:path`, a path may also start at the top of the repository.
             file = then(Path(target)) or then(root / target)
+            if Path(target).is_file() and not Path(target).resolve().is_relative_to(root):
+                file = file or Path(target).resolve()  # an adapter, which imports the old tree
             if file is None:
                 raise ParserError(f"cannot load {spec}: {revision} has no file {target}")
             target = str(file)
         # The old tree comes before an editable install of the new one.
-        roots = [then(Path(p)) for p in os.environ.get("PYTHONPATH", "").split(os.pathsep) if p]
-        paths = os.pathsep.join(map(str, [*filter(None, roots), copy, copy / "src"]))
+        searched = [then(Path(p)) for p in os.environ.get("PYTHONPATH", "").split(os.pathsep) if p]
+        paths = os.pathsep.join(map(str, [*filter(None, searched), copy, copy / "src"]))
         variables["REHEARD_PATH"] = paths
         launch = self._worker(self._interpreter(), target, name, folder, variables)
         return ExternalParser(spec, launch, self.seconds, copies=self.copies)

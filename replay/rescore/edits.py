@@ -139,7 +139,9 @@ def not_found(path: str, text: str, old: str) -> EditError:
 
 
 def _lines(text: str) -> list[str]:
-    return [f"{line}\n" for line in text.splitlines()]
+    """Splits as aider does, which reads any line end as a newline and keeps a form feed."""
+    text = re.sub(r"\r\n?", "\n", text)
+    return (f"{text.removesuffix('\n')}\n" if text else "").splitlines(keepends=True)
 
 
 def _replace_exact(lines: list[str], search: list[str], replace: list[str]) -> list[str] | None:

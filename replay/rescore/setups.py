@@ -50,7 +50,8 @@ class SetupOverrides:
         """Returns the setup, and the recorded result if this setup's grader can be held to it."""
         recorded = setup = load_setup(run.id)
         if task := self.task_for(run):
-            setup = _with_task(run, recorded, task)
+            # A task with no command of its own still has its hidden files and named tests.
+            setup = _with_task(run, recorded, structs.replace(task, grade=self.grade or task.grade))
         if setup and self.grade:
             grader = structs.replace(setup.grader or Grader(command=""), command=self.grade)
             setup = structs.replace(setup, grader=grader)

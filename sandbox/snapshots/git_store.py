@@ -73,14 +73,6 @@ def git_query(folder: Path, *arguments: str | Path) -> str:
         raise
 
 
-def git_or_nothing(folder: Path, *arguments: str | Path) -> str:
-    """Returns git's answer, or "" if it refuses for any reason."""
-    try:
-        return git_query(folder, *arguments)
-    except GitRefusedError:
-        return ""
-
-
 def work_tree_of(folder: Path) -> Path | None:
     """Returns the top of the git work tree that holds `folder`, or None if it is in none.
 

@@ -15,7 +15,7 @@ from msgspec import structs
 from reheard.common.errors import InputError, SandboxError
 from reheard.common.files import locked, write_atomic
 from reheard.sandbox.isolation.engine import Engine, connect, last_line
-from reheard.sandbox.snapshots.git_store import GitStore, git, git_or_nothing
+from reheard.sandbox.snapshots.git_store import GitRefusedError, GitStore, git, git_query
 from reheard.sandbox.snapshots.snapshot import Snapshot, take
 from reheard.sandbox.tasks.cache import cache_path
 from reheard.sandbox.tasks.task import Task
@@ -51,7 +51,7 @@ def snapshot_of_commit(store: GitStore, task: Task) -> Snapshot:
             check_out(source, commit, folder)
             return snapshot_of_folder(store, folder, [folder / it for it in secret], cached=False)
 
-    if not task.is_remote:
+    if not task.is_remote and local.is_dir():
         commit = commit_id(Path(source), commit) or commit
     if not re.fullmatch(r"[0-9a-f]{40}", commit):
         return make()  # a server's branch or tag may move
@@ -97,18 +97,22 @@ def check_out(source: str, commit: str, folder: Path) -> None:
 
 def _fetch(source: str, commit: str, folder: Path) -> str:
     git(folder, "init", "--quiet", "--template=")
-    git_or_nothing(folder, "fetch", "--quiet", "--depth=20", "--", source, commit)
-    if found := commit_id(folder, "FETCH_HEAD"):
-        return found
-    # A server hands out a commit only by its whole id, if at all.
-    git(folder, "fetch", "--quiet", "--tags", "--", source, "+refs/heads/*:refs/remotes/all/*")
-    return commit_id(folder, commit)
+    try:
+        git(folder, "fetch", "--quiet", "--depth=20", "--", source, commit)
+    except GitRefusedError:
+        # A server hands out a commit only by its whole id, if at all. Any other fault recurs here.
+        git(folder, "fetch", "--quiet", "--tags", "--", source, "+refs/heads/*:refs/remotes/all/*")
+        return commit_id(folder, commit)
+    return commit_id(folder, "FETCH_HEAD")
 
 
 def commit_id(repository: Path, name: str) -> str:
-    """Returns the whole id of a commit, or nothing if the repository lacks it."""
+    """Returns the whole id of a commit, or nothing if the repository lacks it.
+
+    Raises SandboxError, in git's words, if the folder is no repository that git will open.
+    """
     options = "--quiet", "--verify", "--end-of-options"
-    return git_or_nothing(repository, "rev-parse", *options, f"{name}^{{commit}}")
+    return git_query(repository, "rev-parse", *options, f"{name}^{{commit}}")
 
 
 def _remembered(

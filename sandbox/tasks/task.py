@@ -103,6 +103,10 @@ def _check(task: Task) -> None:
     _ = task.seconds, task.grade_seconds
     if not task.workspace and not (task.image and task.place and not task.commit):
         raise ValueError("missing required field `workspace`, or else `image` and `place`")
+    if task.grade is not None and not task.grade.strip():
+        raise ValueError("grade is empty, so everything would pass; give it a command")
+    if task.place and not task.place.startswith("/"):
+        raise ValueError(f"place must be a whole path, such as /testbed, and not {task.place}")
     if task.is_remote and not task.commit:
         raise ValueError('a git URL needs commit = "..."')
     if not task.is_remote and not task.path(task.workspace).exists():

@@ -59,6 +59,7 @@ def test_env_and_mount_reach_the_grader_and_a_patch_may_come_from_windows(tmp_pa
     ("line", "cause"),
     [
         ('solution = "gone.patch"', "which is no file"),
+        ('place = "testbed"', "must be a whole path"),
         ('mount = "gone"', "does not exist"),
         ('grade_timeout = "soon"', "90s, 14m"),
         ('log_parser = "parse_log_pytest"', "needs the ids of tests"),
@@ -67,6 +68,22 @@ def test_env_and_mount_reach_the_grader_and_a_patch_may_come_from_windows(tmp_pa
 def test_a_bad_key_is_named(line, cause):
     with pytest.raises(InputError, match=cause):
         load_task(task("one", more=line))
+
+
+def test_an_empty_grader_is_refused():
+    with pytest.raises(InputError, match="everything would pass"):
+        load_task(write("one/task.toml", 'prompt = "x"\nworkspace = "."\ngrade = " "'))
+
+
+def test_a_repository_that_git_refuses_is_not_said_to_lack_the_commit():
+    write("repo/a", "")
+    commit = commit_all("repo")
+    write("repo/.git/config", "[broken")
+    write(
+        "one/task.toml",
+        f'prompt = "x"\nworkspace = "../repo"\ncommit = "{commit}"\ngrade = "false"',
+    )
+    assert "bad config" in reheard("check", "one", code=1).stdout
 
 
 def test_a_folder_without_tasks_is_refused(tmp_path):

@@ -75,6 +75,11 @@ def test_line_ends_are_kept_and_a_near_miss_is_in_doubt(perform):
     assert edit("nothing like it", "if a:\n")[1].doubt is None
 
 
+def test_search_and_replace_keeps_characters_that_only_python_takes_for_line_ends(perform):
+    edit = ToolUse("edit", {"path": "a.txt", "search": "two\n", "replace": "'\x1c'\n"})
+    assert perform(edit, "'\u2028'\n\f\ntwo")[0] == "'\u2028'\n\f\n'\x1c'\n"
+
+
 def test_apply_patch_is_no_command_where_the_tool_has_none(perform):
     text, result = perform(Code("sh", f"apply_patch <<'EOF'\n{PATCH}\nEOF"))
     assert (text, result.finished.exit_code) == (TEXT, 127)

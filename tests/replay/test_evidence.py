@@ -329,6 +329,13 @@ def test_a_grader_that_fails_the_solution_is_unsound():
     assert "the grader is unsound" in outcomes()[0]["reason"]
 
 
+def test_a_task_with_no_command_keeps_its_hidden_files_under_another_grader():
+    imported([("echo newer > v; echo true > check", None)], None, False)
+    write("tasks/task/hidden/check", "grep -qx new v")
+    write("tasks/task/task.toml", 'prompt = "x"\nworkspace = "repo"\nhidden = "hidden"')
+    assert claim(outcomes("--grade", "sh check")[0]) == ("fail", "fail", "open-loop")
+
+
 def test_a_grader_that_lacks_a_dependency_settles_nothing():
     imported([("echo new > v", None)], None, False)
     write(

@@ -1,4 +1,6 @@
 import json
+import re
+import subprocess
 import sys
 from itertools import product
 from pathlib import Path
@@ -275,6 +277,33 @@ def test_a_tracked_parser_is_compared_with_head_and_the_repository_is_untouched(
         " M fences.py\n",
     )
     assert "no revision v9" in refusal("replay", "run", "--baseline", "git:v9:repo/main.py:parse")
+
+
+@pytest.mark.parametrize("is_in_another_repository", [False, True])
+def test_the_manuals_recipe_finds_the_commit_that_broke_a_parser(is_in_another_repository):
+    conversation("runs/one", [CLEAN, "```bash\nls\npwd\n```", "Done."])
+    write(
+        "adapter.py",
+        "from agent import fences\nparse = getattr(fences, 'blocks', None) or fences.parse",
+    )
+    if is_in_another_repository:
+        commit_all()
+    renamed = STRICT.replace("def parse", "def blocks")
+    broken = renamed.replace(", re.S", "")
+    history = [STRICT, STRICT, renamed, "def (", renamed, broken, broken]
+    write("repo/src/agent/__init__.py", "")
+    commits = []
+    for number, source in enumerate(history):
+        write("repo/src/agent/fences.py", f"{source}\n# {number}")
+        commit_all("repo")
+        commits.append(git("rev-parse", "HEAD", folder="repo").strip())
+    git("tag", "v1.0", commits[0], folder="repo")
+    manual = (PROJECT / "docs/replay.md").read_text()
+    recipe = re.search(r"(?s)```sh\n(git bisect.*?)```", manual)[1]
+    done = subprocess.run(["sh", "-ec", recipe], cwd="repo", capture_output=True, text=True)
+    assert re.search(rf"{commits[5]} is the first '?bad", done.stdout), done.stdout + done.stderr
+    assert "SyntaxError" in done.stderr
+    assert git("status", "--short", "--ignored", folder="repo") == ""
 
 
 def test_stalls_are_reported_and_guards_compared():
