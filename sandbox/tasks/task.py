@@ -93,13 +93,14 @@ def load_task(path: Path) -> Task:
     check_keys(file, fields, known)
     try:
         task = msgspec.convert(fields | {"folder": str(file.parent.resolve())}, Task)
-        _check(task)
+        _check_values(task)
+        _check_paths(task)
     except ValueError as error:
         raise InputError(f"{file}: {error}") from error
     return task
 
 
-def _check(task: Task) -> None:
+def _check_values(task: Task) -> None:
     _ = task.seconds, task.grade_seconds
     if not task.workspace and not (task.image and task.place and not task.commit):
         raise ValueError("missing required field `workspace`, or else `image` and `place`")
@@ -109,17 +110,20 @@ def _check(task: Task) -> None:
         raise ValueError(f"place must be a whole path, such as /testbed, and not {task.place}")
     if task.is_remote and not task.commit:
         raise ValueError('a git URL needs commit = "..."')
+    if task.log_parser and not (task.fail_to_pass or task.pass_to_pass):
+        raise ValueError("log_parser needs the ids of tests, in fail_to_pass or pass_to_pass")
+    for name in task.env:
+        if not name or "=" in name:
+            raise ValueError(f"env has {name!r}, which cannot name a variable")
+
+
+def _check_paths(task: Task) -> None:
     if not task.is_remote and not task.path(task.workspace).exists():
         raise ValueError(f"the workspace {task.path(task.workspace)} does not exist")
     if task.hidden and not task.path(task.hidden).exists():
         raise ValueError(f"hidden names {task.path(task.hidden)}, which does not exist")
     if task.solution and not task.path(task.solution).is_file():
         raise ValueError(f"solution names {task.path(task.solution)}, which is no file")
-    if task.log_parser and not (task.fail_to_pass or task.pass_to_pass):
-        raise ValueError("log_parser needs the ids of tests, in fail_to_pass or pass_to_pass")
     for mount in task.mounts:
         if not mount.exists():
             raise ValueError(f"mount names {mount}, which does not exist")
-    for name in task.env:
-        if not name or "=" in name:
-            raise ValueError(f"env has {name!r}, which cannot name a variable")
