@@ -1,6 +1,8 @@
 # Each target does its own set-up, inside .venv and .tools.
 UV := $(shell command -v uv || echo .tools/uv/bin/uv)
 BIN := .venv/bin
+# A worker that runs out of tests takes over some of another's, since their times differ widely.
+PARALLEL := --numprocesses 3 --dist worksteal
 
 .PHONY: demo test test-all test-floors lint install tools bench fuzz
 
@@ -8,10 +10,10 @@ demo: install
 	$(BIN)/reheard demo
 
 test: install
-	$(BIN)/pytest --numprocesses 3 -m "not slow and not real_model" $(PYTEST_ARGS)
+	$(BIN)/pytest $(PARALLEL) -m "not slow and not real_model" $(PYTEST_ARGS)
 
 test-all: install
-	$(BIN)/pytest --numprocesses 3 $(PYTEST_ARGS)
+	$(BIN)/pytest $(PARALLEL) $(PYTEST_ARGS)
 
 # The oldest Python, and the oldest release of each requirement, that pyproject.toml allows.
 test-floors: | $(UV)
@@ -20,7 +22,8 @@ test-floors: | $(UV)
 	  --extra cluster pyproject.toml >.tools/floors/floors.txt
 	$(UV) pip install --quiet --compile-bytecode --python .tools/floors \
 	  --constraint .tools/floors/floors.txt --editable . --group dev
-	.tools/floors/bin/pytest --numprocesses 3 -m "not slow and not real_model" $(PYTEST_ARGS)
+	.tools/floors/bin/python -m compileall -q build/__editable__*
+	.tools/floors/bin/pytest $(PARALLEL) -m "not slow and not real_model" $(PYTEST_ARGS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -44,8 +47,10 @@ fuzz: install
 	    -artifact_prefix=.tools/fuzz/ -max_total_time=$(SECONDS) -timeout=5 -rss_limit_mb=1024 || exit; \
 	done
 
+# uv compiles all but an editable project. Under PYTHONDONTWRITEBYTECODE each command would do so anew.
 install: $(BIN)/python
 	@$(UV) pip install --quiet --compile-bytecode --python .venv --constraint constraints.txt --editable . --group dev
+	@$(BIN)/python -m compileall -q build/__editable__*
 
 $(BIN)/python: | $(UV)
 	$(UV) venv --quiet .venv
