@@ -147,6 +147,8 @@ class Grid:
                 return overrun
         if last.error and last.error.kind != "cancelled" and not _is_the_tools_fault(calls):
             return f"the provider failed ({last.status}): {one_line(last.error.message, 200)}"
+        if all(call.error and call.first_token_ms is None for call in calls):
+            return "the model never began to answer"
         return ungraded
 
 

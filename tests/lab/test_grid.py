@@ -100,6 +100,15 @@ def test_a_400_is_a_fail_only_if_the_tool_brought_it_about(
     assert row["result"] == result
 
 
+@pytest.mark.slow
+def test_a_model_that_never_answers_is_no_fail(suite, provider):
+    provider.answer = lambda _: b""
+    tool = "curl -s --max-time 3 --data {} {base_url}/chat/completions"
+    suite.write_text(suite.read_text().partition("[tools.acts]")[0] + f"tools.a.command = {tool!r}")
+    (row,) = reheard_json("grid", suite)
+    assert (row["result"], row["error"]) == ("error", "the model never began to answer")
+
+
 def test_a_task_with_no_grader_is_refused_before_anything_is_spent():
     write("t/task.toml", 'prompt = "x"\nworkspace = "."')
     suite = write("suite.toml", 'tasks = "t"\nmodels = "m"\ntools.a.command = "true"\n')
