@@ -1,7 +1,6 @@
 """An audit of some runs: their wasted rounds, what those cost, and how often each kind occurs."""
 
 from collections.abc import Callable, Iterable, Sequence
-from copy import copy
 from dataclasses import dataclass, fields
 from importlib.metadata import entry_points
 
@@ -65,9 +64,9 @@ class Audit:
 
     def caveats(self) -> list[str]:
         """Returns sentences on what the dollars of the wasted rounds leave out or assume."""
-        narrowed = copy(self.bill)
-        narrowed.calls = self._frame.select(self.bill.calls.columns)
-        return narrowed.caveats() if len(narrowed.calls) else []
+        if self._frame.is_empty():
+            return []
+        return self.bill.only(self._frame.select("run_index", "seq").iter_rows()).caveats()
 
     def causes(self) -> pl.DataFrame:
         """Returns a row for each cause, the most expensive first."""
@@ -155,7 +154,7 @@ def wasted_rounds(runs: Sequence[Run]) -> pl.DataFrame:
     """
     dialects()
     (found,) = cached_frames(runs, _terms(), kinds_or_none, _kinds, _BYTES_FOR_A_PROCESS)
-    return found
+    return found.collect()
 
 
 def _terms() -> Terms:

@@ -12,8 +12,8 @@ from typing import Self
 import polars as pl
 
 from reheard.analysis.cache import Progress, no_progress
-from reheard.analysis.duplicates import without_duplicates
-from reheard.analysis.frames import PROMPT_TOKENS, TOKENS, billed_frames
+from reheard.analysis.duplicates import duplicates_in, without_rows
+from reheard.analysis.frames import CALL_COLUMNS, PROMPT_TOKENS, TOKENS, billed_frames
 from reheard.analysis.prices.own import OwnPrice, usual_prices
 from reheard.analysis.what_if import WhatIf
 from reheard.common.errors import InputError
@@ -63,6 +63,9 @@ class Spend:
         return None if self.input is None else sum(filter(None, counts))
 
 
+_NOTHING = Spend(0, None, None, None, None, None, 0)
+
+
 class Bill:
     """The priced calls of some runs."""
 
@@ -83,9 +86,16 @@ class Bill:
         self.runs, self._what_if, self._count_reruns = runs, what_if or WhatIf(), count_reruns
         self.prices, self._timezone = usual_prices() if prices is None else prices, timezone
         self._facts, calls = billed_frames(runs, self.prices, self._what_if, progress)
-        self.calls = without_duplicates(calls, self._facts)
-        self._duplicates = len(calls) - len(self.calls)
+        duplicates = duplicates_in(calls, self._facts)
+        self._calls, self._duplicates = without_rows(calls, duplicates), len(duplicates)
         self._undated = 0
+
+    @property
+    def calls(self) -> pl.DataFrame:
+        """A row for each billed call."""
+        calls = self._calls.collect()
+        self._calls = calls.lazy()  # so that they are unpacked once
+        return calls
 
     def within(
         self,
@@ -100,31 +110,41 @@ class Bill:
         ]
         narrowed = copy(self)
         if conditions:
-            narrowed.calls = self.keyed(list(where)).filter(conditions).select(self.calls.columns)
+            narrowed._calls = self._keyed(list(where)).filter(conditions).select(CALL_COLUMNS)
         period = []
         if since:
             period.append(pl.col("started") >= since)
         if until:
             period.append(pl.col("started") < until)
         if period:
-            narrowed._undated += narrowed.calls["started"].null_count()
-            narrowed.calls = narrowed.calls.filter(period)
+            undated = narrowed._calls.select(pl.col("started").null_count())
+            narrowed._undated += undated.collect().item()
+            narrowed._calls = narrowed._calls.filter(period)
+        return narrowed
+
+    def only(self, calls: Iterable[tuple[int, int]]) -> Self:
+        """Returns a bill of some calls, each named by its run's index and its `seq`."""
+        narrowed = copy(self)
+        narrowed._calls = self._calls.join(_call_keys(calls), on=["run_index", "seq"], how="semi")
         return narrowed
 
     def total(self) -> Spend:
         """Returns what all the calls cost."""
-        return Spend(*self.calls.select(SPEND).row(0))
+        return Spend(*self._calls.select(SPEND).collect().row(0))
+
+    def runs_with_calls(self) -> int:
+        """Returns how many of the runs have a call in the bill."""
+        return int(self._calls.select(pl.col("run_index").n_unique()).collect().item())
 
     def of(self, calls: Iterable[tuple[int, int]]) -> Spend:
-        """Returns what some calls cost, each named by its run's index and its `seq`."""
-        picked = self.calls.join(_call_keys(calls), on=["run_index", "seq"], how="semi")
-        return Spend(*picked.select(SPEND).row(0))
+        """Returns what some calls cost, named as for `only`."""
+        return self.only(calls).total()
 
     def each_run(self) -> list[Spend]:
         """Returns what each run cost, in the order of `runs`."""
-        rows = self.calls.group_by("run_index").agg(SPEND).iter_rows()
+        rows = self._calls.group_by("run_index").agg(SPEND).collect().iter_rows()
         spends = {index: Spend(*spend) for index, *spend in rows}
-        return [spends.get(index) or self.of([]) for index in range(len(self.runs))]
+        return [spends.get(index, _NOTHING) for index in range(len(self.runs))]
 
     def is_graded(self) -> pl.Expr:
         """Returns a filter on `keyed` for the calls of runs that count in pass rates."""
@@ -132,11 +152,14 @@ class Bill:
 
     def keyed(self, keys: Sequence[str]) -> pl.DataFrame:
         """Returns the calls, with their runs' results and a column for each key."""
+        return self._keyed(keys).collect()
+
+    def _keyed(self, keys: Sequence[str]) -> pl.LazyFrame:
         labelled = [key for key in keys if self._is_label(key)]
         own = [key for key in keys if key not in labelled]
         wanted = dict.fromkeys(["result", "is_rerun", *(key for key in own if key in _RUN_KEYS)])
         facts = self._facts.select(*wanted, *map(self._label, labelled))
-        calls = self.calls.with_columns(*facts[self.calls["run_index"]])
+        calls = self._calls.with_columns(pl.lit(fact).gather("run_index") for fact in facts)
         day = pl.col("started").dt.convert_time_zone(self._timezone).dt.date()
         for key, format in _PERIODS.items():
             if key in own:
@@ -161,31 +184,36 @@ class Bill:
             "first_token_ms": pl.col("first_token_ms").median(),
             "repaired": (pl.col("repairs").list.len() > 0).sum(),
         }
-        calls = self.keyed(keys)
+        calls = self._keyed(keys)
         if wasted is not None:
             marked = _call_keys(set(wasted)).with_columns(is_wasted=True)
             calls = calls.join(marked, on=["run_index", "seq"], how="left")
             spent = cost.filter("is_wasted")
             is_known = (spent.count() > 0) | ((spent.len() == 0) & (cost.count() > 0))
             measures["wasted_cost_usd"] = pl.when(is_known).then(spent.sum().round(10))
+        texts = [key for key in keys if calls.collect_schema()[key] == pl.String]
         return (
-            calls.group_by([pl.col(key).alias(f"key:{key}") for key in keys])
+            # The median makes Polars hold every row at once, so the rows are kept narrow.
+            calls.cast(dict.fromkeys([*texts, "result", "priced_by"], pl.Categorical))
+            .group_by([pl.col(key).alias(f"key:{key}") for key in keys])
             .agg(run.n_unique().alias("runs"), *SPEND, **measures)
             .rename({f"key:{key}": key for key in keys})
+            .cast(dict.fromkeys(texts, pl.String))
             .sort("cost_usd", *keys, descending=[True, *[False] * len(keys)], nulls_last=True)
+            .collect()
         )
 
     def per_run(self, key: str) -> pl.DataFrame:
         """Returns each run that counts. Its `arm` is the value of `key` for most of its tokens."""
-        calls = self.keyed([key, "task"]).filter(~pl.col("is_rerun") | self._count_reruns)
+        calls = self._keyed([key, "task"]).filter(~pl.col("is_rerun") | self._count_reruns)
         weight = pl.sum_horizontal(TOKENS).sum().over("run_index", key)
         arm = pl.col(key).cast(pl.String).sort_by("weight").last()
         grouped = calls.with_columns(weight=weight).group_by("run_index")
-        return grouped.agg(pl.col("task", "result").first(), *SPEND, arm=arm)
+        return grouped.agg(pl.col("task", "result").first(), *SPEND, arm=arm).collect()
 
     def by_run(self) -> pl.DataFrame:
         """Returns a row for each run, the oldest first, whether or not it made a call."""
-        spend = self.calls.group_by("run_index").agg(SPEND)
+        spend = self._calls.group_by("run_index").agg(SPEND).collect()
         return (
             self._facts.join(spend, on="run_index", how="left")
             .with_columns(pl.col("calls", "unpriced_calls").fill_null(0))
@@ -224,12 +252,15 @@ class Bill:
             notes.append(
                 f"Left out, since the trace could not be written: {counted(lost, 'call')}."
             )
-        for note, condition in kinds.items():
-            named_models = pl.col("model").filter(condition).fill_null("an unnamed model")
-            models = self.calls.select(named_models).to_series()
-            if len(models):
-                named = ", ".join(models.unique().sort().head(5))
-                notes.append(note.format(calls=counted(len(models), "call"), models=named))
+        model = pl.col("model").fill_null("an unnamed model")
+        counts = self._calls.group_by(model).agg(
+            condition.sum().alias(note) for note, condition in kinds.items()
+        )
+        by_model = counts.sort("model").collect()
+        for note in kinds:
+            if calls := int(by_model[note].sum()):
+                named = ", ".join(by_model["model"].filter(by_model[note] > 0).head(5))
+                notes.append(note.format(calls=counted(calls, "call"), models=named))
         return notes
 
     def labels(self) -> dict[str, list[str | None]]:
@@ -255,10 +286,10 @@ class Bill:
             nearest = get_close_matches(name.lower(), choices, 1)
             advice = f"did you mean {nearest[0]}?" if nearest else f"use {', '.join(choices)}"
             raise InputError(f"there is no key {name}; {advice}")
-        if name in (*self.calls.columns, *_MEASURES):
+        if name in (*CALL_COLUMNS, *_MEASURES):
             raise InputError(f"the label {name} is named like a column; record it as another")
         return pl.Series(name, self._labels[name], pl.String)
 
 
-def _call_keys(calls: Iterable[tuple[int, int]]) -> pl.DataFrame:
-    return pl.DataFrame(list(calls), {"run_index": pl.UInt32, "seq": pl.Int64}, orient="row")
+def _call_keys(calls: Iterable[tuple[int, int]]) -> pl.LazyFrame:
+    return pl.LazyFrame(list(calls), {"run_index": pl.UInt32, "seq": pl.Int64}, orient="row")

@@ -50,7 +50,7 @@ def no_progress(steps: Iterable[Any], total: int) -> Iterable[Any]:
 
 @dataclass(frozen=True, slots=True)
 class Frames:
-    """What is made of one shard. Each frame begins with `run_index`, from the shard's start."""
+    """What is made of one shard. Each frame has a `run_index`, from the shard's start."""
 
     frames: list[pl.DataFrame]
     notices: list[str] = field(default_factory=list)
@@ -60,6 +60,7 @@ class Frames:
 
 class _Entry(msgspec.Struct):
     frames: list[bytes]
+    heights: list[int]
     notices: list[str]
     good_on: date | None
 
@@ -111,10 +112,8 @@ class _Shard:
             self.stamps.append(_stamp(stat))
             self.size, self.changed = self.size + stat.st_size, max(self.changed, stat.st_ctime)
 
-    def load(self) -> Frames | None:
+    def load(self) -> _Entry | None:
         """Returns the cached frames, or None if there are none or their file is damaged."""
-        if not self.is_worth_keeping():
-            return None
         try:
             content = (file := self._file()).read_bytes()
             if zlib.crc32(content[4:]).to_bytes(4) != content[:4]:
@@ -128,25 +127,21 @@ class _Shard:
             file.touch()
         for notice in entry.notices:
             log.warning("%s", notice)
-        return Frames(list(map(pl.read_ipc, entry.frames)), entry.notices)
+        return entry
 
-    def save(self, made: Frames) -> None:
-        """Caches the frames, unless the runs may still change unnoticed."""
+    def keep(self, made: Frames) -> _Entry:
+        """Packs the frames, and caches them unless a run may change unnoticed."""
+        good_on = self.seen.date() if made.is_only_for_today else None
+        heights = list(map(len, made.frames))
+        entry = _Entry(list(map(_packed, made.frames)), heights, made.notices, good_on)
         # A file that changes twice within a tick looks the same.
         is_fresh = self.changed > self.seen.timestamp() - _CLOCK_TICK_SECONDS
-        is_safe = made.may_be_kept and not is_fresh
-        if not (is_safe and self.is_worth_keeping() and self.terms.are_as_loaded()):
-            return
-        good_on = self.seen.date() if made.is_only_for_today else None
-        entry = _Entry(list(map(_packed, made.frames)), made.notices, good_on)
-        content = msgspec.msgpack.encode(entry)
-        with suppress(OSError, InputError):  # a cache that cannot be written costs only time
-            private_folder(CACHE)
-            write_atomic(self._file(), zlib.crc32(content).to_bytes(4) + content)
-
-    def is_worth_keeping(self) -> bool:
-        least = _WORTH_KEEPING_BYTES if len(self.folders) > 1 else _USUAL_BYTES // 8
-        return self.size >= least
+        if made.may_be_kept and not is_fresh and self.terms.are_as_loaded():
+            content = msgspec.msgpack.encode(entry)
+            with suppress(OSError, InputError):  # a cache that cannot be written costs only time
+                private_folder(CACHE)
+                write_atomic(self._file(), zlib.crc32(content).to_bytes(4) + content)
+        return entry
 
     def _file(self) -> Path:
         key = self.terms.key, os.fsencode("\0".join(self.folders)), self.stamps
@@ -160,28 +155,40 @@ def cached_frames[Result](
     build: Callable[[Sequence[Result]], Frames],
     bytes_for_a_process: int,
     progress: Progress = no_progress,
-) -> list[pl.DataFrame]:
+) -> list[pl.LazyFrame]:
     """Returns frames of all the runs, in which `run_index` is a run's place in `runs`.
 
     For a shard that is not in the cache, each run is `read`, on as many cores as the files' size
-    warrants, and frames are built of the results.
+    warrants, and frames are built of the results. They stay compressed in memory, and a query
+    unpacks only the columns that it needs. Each run is opened anew, since the caller's may hold an
+    older summary.
     """
     shards = list(_shards_of(runs, terms))
+    least = _WORTH_KEEPING_BYTES if len(runs) > 1 else _USUAL_BYTES // 8
+    if sum(shard.size for shard in shards) < least:
+        return [frame.lazy() for frame in build([read(Run(it.location)) for it in runs]).frames]
     cached = [shard.load() for shard in shards]
-    missing = [shard for shard, made in zip(shards, cached, strict=True) if made is None]
-    # The caller's runs may hold an older summary.
+    missing = [shard for shard, entry in zip(shards, cached, strict=True) if entry is None]
     unread = [Run(folder) for shard in missing for folder in shard.folders]
     processes = sum(shard.size for shard in missing) // bytes_for_a_process
-    parts = []
     with _reading(read, unread, processes) as results:
-        for shard, made in progress(zip(shards, cached, strict=True), len(shards)):
-            if made is None:
-                made = build(list(islice(results, len(shard.folders))))
-                shard.save(made)
-            parts.append([_placed(frame, shard.start) for frame in made.frames])
-    if any(shard.is_worth_keeping() for shard in missing):
+        entries = [
+            entry or shard.keep(build(list(islice(results, len(shard.folders)))))
+            for shard, entry in progress(zip(shards, cached, strict=True), len(shards))
+        ]
+    if missing:
         _evict()
-    return [pl.concat(frames) for frames in zip(*parts, strict=True)]
+    return [_scan(shards, entries, place) for place in range(len(entries[0].frames))]
+
+
+def _scan(shards: Sequence[_Shard], entries: Sequence[_Entry], place: int) -> pl.LazyFrame:
+    """Joins one frame of each shard, in one scan, which is many times as fast as a scan each."""
+    starts = pl.concat(
+        pl.Series([shard.start], dtype=pl.UInt32).new_from_index(0, entry.heights[place])
+        for shard, entry in zip(shards, entries, strict=True)
+    )
+    frames = pl.scan_ipc([entry.frames[place] for entry in entries])
+    return frames.with_columns(pl.col("run_index") + starts)
 
 
 def _reading[Result](
@@ -192,10 +199,6 @@ def _reading[Result](
     from reheard.common.parallel import parallel_map
 
     return parallel_map(read, runs, most_processes=processes)
-
-
-def _placed(frame: pl.DataFrame, start: int) -> pl.DataFrame:
-    return frame.replace_column(0, frame["run_index"] + start)
 
 
 def _shards_of(runs: Sequence[Run], terms: Terms) -> Iterator[_Shard]:

@@ -7,39 +7,47 @@ _SLACK = pl.duration(seconds=5)
 _LONG_ID = 16
 
 
-def without_duplicates(calls: pl.DataFrame, runs: pl.DataFrame) -> pl.DataFrame:
-    """Keeps one row for each billed call: the recording's, or else that of the earliest session.
+def duplicates_in(calls: pl.LazyFrame, runs: pl.DataFrame) -> list[int]:
+    """Returns the rows to drop. The recording's row stays, or else that of the earliest session.
 
-    `calls` needs `origin`, `reply_id` and `source`, and `runs` is their `runs_frame`.
+    `runs` is the calls' `runs_frame`.
     """
     is_imported = pl.col("source") == "imported"
-    if not calls.select(is_imported.any()).item():
+    if not calls.select(is_imported.any()).collect().item():
+        return []
+    numbered = calls.with_row_index("row")
+    copies = _repeated(numbered, runs)
+    is_recorded = pl.col("source").is_in(["live", "bridged"])
+    rest = numbered.filter(~pl.col("row").is_in(copies))
+    recorded = _marks(rest.filter(is_recorded))
+    if recorded.is_empty():
+        return copies
+    return copies + _also_recorded(_marks(rest.filter(is_imported)), recorded)
+
+
+def without_rows(calls: pl.LazyFrame, rows: list[int]) -> pl.LazyFrame:
+    if not rows:
         return calls
-    calls = calls.with_row_index("row")
-    calls = calls.filter(~pl.col("row").is_in(_repeated(calls, runs).implode()))
-    recorded = calls.filter(pl.col("source").is_in(["live", "bridged"]))
-    if len(recorded):
-        twins = _also_recorded(calls.filter(is_imported), recorded)
-        calls = calls.filter(~pl.col("row").is_in(twins.implode()))
-    return calls.drop("row")
+    return calls.with_row_index("row").filter(~pl.col("row").is_in(rows)).drop("row")
 
 
-def _repeated(calls: pl.DataFrame, runs: pl.DataFrame) -> pl.Series:
+def _repeated(calls: pl.LazyFrame, runs: pl.DataFrame) -> list[int]:
     """Returns the rows that forks copied. A copy that was made in mid-reply counts fewer tokens."""
     shared = calls.filter(pl.col("origin").is_not_null() & pl.col("origin").is_duplicated())
-    ranked = shared.join(runs.select("run_index", "run", began="started"), on="run_index").sort(
+    facts = runs.lazy().select("run_index", "run", began="started")
+    ranked = shared.join(facts, on="run_index").sort(
         -pl.col("output"), "started", "began", "run", "row", nulls_last=True
     )
-    return ranked.filter(~pl.col("origin").is_first_distinct())["row"]
+    later = ranked.filter(~pl.col("origin").is_first_distinct())
+    return later.select("row").collect().to_series().to_list()
 
 
-def _also_recorded(imported: pl.DataFrame, recorded: pl.DataFrame) -> pl.Series:
+def _also_recorded(logged: pl.DataFrame, seen: pl.DataFrame) -> list[int]:
     """Returns the imported rows that a recording has too, each paired with a call of its own.
 
     A pair has the same counts, and the same time or the same reply id. An id is no evidence if it
     is short, or if its server gave it to several replies.
     """
-    logged, seen = _marks(imported), _marks(recorded)
     by_id = logged.filter("has_own_id").join(
         seen.filter("has_own_id"), on=["reply_id", "prompt", "output"]
     )
@@ -64,10 +72,10 @@ def _also_recorded(imported: pl.DataFrame, recorded: pl.DataFrame) -> pl.Series:
             if row not in twins and other not in taken:
                 twins.add(row)
                 taken.add(other)
-    return pl.Series(list(twins), dtype=imported["row"].dtype)
+    return list(twins)
 
 
-def _marks(calls: pl.DataFrame) -> pl.DataFrame:
+def _marks(calls: pl.LazyFrame) -> pl.DataFrame:
     id = pl.col("reply_id")
     return calls.select(
         "row",
@@ -78,7 +86,7 @@ def _marks(calls: pl.DataFrame) -> pl.DataFrame:
         prompt=pl.sum_horizontal("input", "cache_read", "cache_write", ignore_nulls=False),
         hour=pl.col("started").dt.epoch("s") // 3600,
         has_own_id=(id.str.len_chars() >= _LONG_ID) & id.is_unique(),
-    )
+    ).collect()
 
 
 def _took(column: str) -> pl.Expr:

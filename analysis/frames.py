@@ -6,7 +6,7 @@ from itertools import batched
 import polars as pl
 
 from reheard.analysis.cache import Frames, Progress, Terms, cached_frames, source_files
-from reheard.analysis.duplicates import without_duplicates
+from reheard.analysis.duplicates import duplicates_in, without_rows
 from reheard.analysis.prices.own import OwnPrice, usual_prices
 from reheard.analysis.rows import CallRow, RowReader, Rows, RunRow, run_row
 from reheard.analysis.schema import frame_of, schema_of
@@ -14,6 +14,8 @@ from reheard.analysis.what_if import WhatIf
 from reheard.traces.schema.call import CallStats
 from reheard.traces.store.run import SUMMARY, TRACE, Run
 
+CALL_COLUMNS = ["run_index", *CallRow.__struct_fields__]
+"""Those of a bill's calls."""
 TOKENS = ["input", "cache_read", "cache_write", "output"]
 PROMPT_TOKENS = pl.sum_horizontal(TOKENS[:3], ignore_nulls=False)
 ALL_TOKENS = pl.sum_horizontal(TOKENS, ignore_nulls=False)
@@ -23,7 +25,7 @@ _CALL_SCHEMA = schema_of(CallRow)
 _RUN_SCHEMA = schema_of(RunRow)
 _DERIVED = ("reply_id", "growth", "sent_before", "priced_by", "cost_usd", *TOKENS)
 _BATCH = 20_000
-_BYTES_FOR_A_PROCESS = 24 * 2**20  # read in about the time that a worker takes to start
+_BYTES_FOR_A_PROCESS = 32 * 2**20  # read in about the time that a worker takes to start
 
 
 def runs_frame(runs: Sequence[Run]) -> pl.DataFrame:
@@ -38,8 +40,8 @@ def calls_frame(
 
     With no `prices`, those in `$REHEARD_PRICES` apply.
     """
-    calls = priced_calls(runs, usual_prices() if prices is None else prices, what_if)
-    return without_duplicates(calls, runs_frame(runs))
+    calls = priced_calls(runs, usual_prices() if prices is None else prices, what_if).lazy()
+    return without_rows(calls, duplicates_in(calls, runs_frame(runs))).collect()
 
 
 def priced_calls(
@@ -53,12 +55,12 @@ def priced_calls(
 
 def billed_frames(
     runs: Sequence[Run], prices: Sequence[OwnPrice], what_if: WhatIf, progress: Progress
-) -> tuple[pl.DataFrame, pl.DataFrame]:
+) -> tuple[pl.DataFrame, pl.LazyFrame]:
     """Returns the runs, and their calls with a bill's columns, from the cache where it can."""
     terms = Terms(repr((list(prices), what_if)), source_files("genai_prices"), (TRACE, SUMMARY))
     read = RowReader(prices, what_if).rows
     facts, calls = cached_frames(runs, terms, read, _billed, _BYTES_FOR_A_PROCESS, progress)
-    return _with_folders(facts, runs), calls
+    return _with_folders(facts.collect(), runs), calls
 
 
 def _billed(rows: Sequence[Rows]) -> Frames:

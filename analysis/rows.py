@@ -71,11 +71,11 @@ class Rows(Struct, frozen=True):
     notices: list[str]
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _from_json, (msgspec.json.encode(self),)  # several times as fast as pickling each
+        return _unpacked, (msgspec.msgpack.encode(self),)  # many times as fast as pickling each row
 
 
-def _from_json(text: bytes) -> Rows:
-    return msgspec.json.decode(text, type=Rows)
+def _unpacked(packed: bytes) -> Rows:
+    return msgspec.msgpack.decode(packed, type=Rows)
 
 
 class _ReplyId(Struct, frozen=True, gc=False):

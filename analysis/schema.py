@@ -43,11 +43,14 @@ def _dtype(info: inspect.Type) -> Any:
 
 def frame_of(structs: Sequence[Struct], schema: Mapping[str, Any]) -> pl.DataFrame:
     """Builds a frame column by column, which is four times as fast as by way of JSON."""
-    columns = {name: list(map(attrgetter(name), structs)) for name in schema}
-    return pl.DataFrame({name: _column(columns[name], schema[name]) for name in schema})
+    return pl.DataFrame(
+        {name: _column(list(map(attrgetter(name), structs)), schema[name]) for name in schema}
+    )
 
 
 def _column(values: list[Any], dtype: Any) -> pl.Series:
+    if len(values) > 1 and values[0] == values[-1] and values.count(values[0]) == len(values):
+        return _column(values[:1], dtype).new_from_index(0, len(values))
     if isinstance(dtype, pl.Datetime):  # Polars is slow to read these, and refuses mixed offsets
         return pl.Series([one and _microseconds(one) for one in values], dtype=pl.Int64).cast(dtype)
     if isinstance(dtype, pl.Struct):

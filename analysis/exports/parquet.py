@@ -7,13 +7,12 @@ from tempfile import TemporaryDirectory
 
 import polars as pl
 
-from reheard.analysis.duplicates import without_duplicates
-from reheard.analysis.frames import TOKENS, priced_calls, runs_frame
+from reheard.analysis.duplicates import duplicates_in, without_rows
+from reheard.analysis.frames import priced_calls, runs_frame
 from reheard.analysis.prices.own import OwnPrice
 from reheard.traces.store.run import Run
 
 _RUNS_AT_ONCE = 200
-_IDENTITY = ("run_index", "seq", "source", "origin", "reply_id", "started", "duration_ms", *TOKENS)
 
 
 def pieces(runs: Iterable[Run], prices: Sequence[OwnPrice]) -> Iterator[bytes]:
@@ -28,10 +27,7 @@ def pieces(runs: Iterable[Run], prices: Sequence[OwnPrice]) -> Iterator[bytes]:
             parts.append(f"{scratch}/{number}")
             facts.join(calls, on="run_index", maintain_order="right").write_parquet(parts[-1])
         rows = pl.scan_parquet(parts, glob=False)
-        if rows.select((pl.col("source") == "imported").any()).collect().item():
-            kept = without_duplicates(rows.select(_IDENTITY).collect(), pl.concat(all_facts))
-            keys = ["run_index", "seq"]
-            rows = rows.join(kept.lazy().select(keys), on=keys, how="semi", maintain_order="left")
+        rows = without_rows(rows, duplicates_in(rows, pl.concat(all_facts)))
         rows.drop("run_index").sink_parquet(whole := f"{scratch}/whole", row_group_size=10_000)
         with Path(whole).open("rb") as file:
             yield from iter(lambda: file.read(2**20), b"")

@@ -71,7 +71,7 @@ def print_costs(bill: Bill, keys: Sequence[str], format: str, *, details: bool =
     rows = bill.by(keys, wasted).to_dicts()
     keys = list(dict.fromkeys(keys))
     if format in ("table", "markdown") and len(rows) > 1:
-        rows.append({keys[0]: "total", "runs": bill.calls["run_index"].n_unique()})
+        rows.append({keys[0]: "total", "runs": bill.runs_with_calls()})
         rows[-1] |= asdict(bill.total())
     named = list(map(Column, keys))
     columns = [*named, RUNS, CALLS, *TOKENS, COST, UNPRICED]

@@ -1,14 +1,16 @@
 """One line of `trace.jsonl`. docs/trace-format.md describes it for readers in other languages."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from reheard.traces.schema.messages import Message, Part, Tool
 
 FORMAT_VERSION = 1
 
+type Count = Annotated[int, Meta(gt=-(2**53), lt=2**53)]
+"""A line with a larger one is damaged, since it would not fit a table."""
 type Source = Literal["live", "bridged", "replayed", "imported"]
 type Follows = Literal["append", "edit", "compaction", "retry"]
 type ErrorKind = Literal["http", "provider", "unreachable", "broken", "cancelled", "unreadable"]
@@ -56,13 +58,13 @@ class Reply(Choice, frozen=True, kw_only=True):
 
 
 class Tokens(Struct, frozen=True, kw_only=True, gc=False):
-    input: int = 0
+    input: Count = 0
     """Fresh input: neither read from the cache nor written to it."""
-    cache_read: int = 0
-    cache_write: int = 0
-    output: int = 0
+    cache_read: Count = 0
+    cache_write: Count = 0
+    output: Count = 0
     """Reasoning included."""
-    cache_write_1h: int = 0
+    cache_write_1h: Count = 0
     """The part of `cache_write` that is kept for an hour."""
 
     @property
@@ -82,13 +84,13 @@ class Pass(Tokens, frozen=True, kw_only=True):
 class Usage(Tokens, frozen=True, kw_only=True):
     """Totals over every billed pass, and the details that prices depend on."""
 
-    reasoning: int = 0
-    cache_write_12h: int = 0
-    input_audio: int = 0
-    output_audio: int = 0
-    output_image: int = 0
-    web_searches: int = 0
-    file_searches: int = 0
+    reasoning: Count = 0
+    cache_write_12h: Count = 0
+    input_audio: Count = 0
+    output_audio: Count = 0
+    output_image: Count = 0
+    web_searches: Count = 0
+    file_searches: Count = 0
     unmetered: tuple[str, ...] = ()
     """The provider's tools that were billed on top, by an amount that the reply does not give."""
     service_tier: str | None = None
@@ -142,12 +144,12 @@ class CallStats(Struct, frozen=True, kw_only=True, gc=False):
     """What a table needs of a call. Reading a trace as this type skips all of its text."""
 
     v: int
-    seq: int
+    seq: Count
     """The call's place in the trace, from 1. Calls are written as they end."""
     source: Source
-    thread: int | None = None
+    thread: Count | None = None
     """None, like `round`, for traffic that no wire understands."""
-    round: int | None = None
+    round: Count | None = None
     parent: int | None = None
     """The `seq` of the call that this one goes on from."""
     follows: Follows | None = None

@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from reheard.traces.schema.call import FORMAT_VERSION, CallStats, Source
+from reheard.traces.schema.call import FORMAT_VERSION, CallStats, Count, Source
 from reheard.traces.schema.grade import Grade, Result
 from reheard.traces.schema.outcome import Outcome, State
 
@@ -58,9 +58,9 @@ class Summary(Struct, frozen=True, kw_only=True):
     """A rerun's grade beside that run's."""
     calls: int = 0
     failed_calls: int = 0
-    lost_calls: int = 0
+    lost_calls: Count = 0
     """Calls that were forwarded but could not be written, as on a full disk."""
-    unlogged_tokens: int = 0
+    unlogged_tokens: Count = 0
     """Those that an imported session's tool counted, for calls that its log does not hold."""
     input: int | None = None
     """None, like the other counts, if no call came with any."""
