@@ -4,11 +4,14 @@ import re
 
 # Control characters but tab and newline, and those that reorder a line.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_PRINTABLE_ASCII = b"\t\n" + bytes(range(0x20, 0x7F))
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&~]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def printable(text: str) -> str:
     """Spells out the characters that a terminal would obey."""
+    if text.isascii() and not text.encode().translate(None, _PRINTABLE_ASCII):
+        return text  # as nearly all text is, and this is several times as fast as a search
     text = text.replace("\r\n", "\n")
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
@@ -26,7 +29,8 @@ def markdown_inline(text: str) -> str:
 
 def markdown_block(text: str) -> str:
     """Returns a code block whose fence is longer than any inside it."""
-    fence = "`" * (max(map(len, re.findall("``+", text)), default=2) + 1)
+    inner = re.findall("```+", text) if "`" in text else []
+    fence = "`" * (max(map(len, inner), default=2) + 1)
     return f"{fence}\n{printable(text).rstrip()}\n{fence}"
 
 

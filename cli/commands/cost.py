@@ -92,3 +92,4 @@ def cost(
     else:
         cost_views.print_costs(bill, by or ["tool", "model"], format, details=details)
     cost_views.print_caveats(bill)
+    cost_views.print_hint_if_empty(bill)

@@ -25,10 +25,8 @@ def runs(names: tuple[str, ...], prices: "list[OwnPrice]", format: str) -> None:
       reheard runs experiments/ --format csv
     """
     from reheard.cli.views import cost as cost_views
-    from reheard.cli.views import notices
     from reheard.traces.store.find import find_runs
 
-    found = find_runs(*names)
-    cost_views.print_runs(cost_views.bill_of(found, prices), format)
-    if not found:
-        notices.notice("no run is recorded yet; try: reheard record -- YOUR-TOOL")
+    bill = cost_views.bill_of(find_runs(*names), prices)
+    cost_views.print_runs(bill, format)
+    cost_views.print_hint_if_empty(bill)

@@ -61,6 +61,11 @@ def print_caveats(bill: Bill) -> None:
         notices.notice(caveat)
 
 
+def print_hint_if_empty(bill: Bill) -> None:
+    if not bill.runs:
+        notices.notice("no run is recorded yet; try: reheard record -- YOUR-TOOL")
+
+
 def print_costs(bill: Bill, keys: Sequence[str], format: str, *, details: bool = False) -> None:
     wasted = None
     if details:

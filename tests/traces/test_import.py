@@ -9,6 +9,7 @@ from provider import chat
 from support import everything_in, refusal, reheard, reheard_json, write
 
 from reheard.traces import find_runs
+from reheard.traces.importers.swebench import Reports
 
 KEY = "zq81-Plant3d-value-7741"
 
@@ -276,3 +277,19 @@ def test_swe_agents_word_on_why_it_stopped_is_no_reply():
     steps = [{"response": "One"}, {"response": "Exit due to cost limit"}]
     write("a.traj", json.dumps({"trajectory": steps, "history": CHAT[:2]}))
     assert "(1 call," in reheard("import", "a.traj").stdout
+
+
+@pytest.mark.parametrize(
+    ("report", "result"),
+    [
+        ("openai__gpt-5.run.json", "pass"),
+        ("openai__gpt-5.1.json", "pass"),
+        ("agent-gpt-5.20260301.v2.json", "pass"),
+        ("openai__gpt-5.1.run.json", None),
+        ("gpt-5.1-codex.run.json", None),
+        ("openai__chatgpt-5.run.json", None),
+    ],
+)
+def test_a_log_never_takes_the_grade_of_a_model_with_a_longer_name(report, result):
+    write(f"logs/{report}", json.dumps({"resolved_ids": ["a"]}))
+    assert Reports().grade(Path("logs/a.traj"), Path("logs"), "a", "openai/gpt-5") == result

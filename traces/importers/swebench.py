@@ -2,6 +2,7 @@
 
 import codecs
 import logging
+import re
 from pathlib import Path
 
 from reheard.common.jsonutil import as_object, loads_or_none
@@ -29,9 +30,14 @@ class Reports:
     def grade(self, log_path: Path, root: Path, task: str, model: str | None) -> Result | None:
         for folder in log_path.absolute().parents:
             reports = {path: it for path, it in self._in(folder).items() if task in it}
-            # The harness names a report `vendor__model.run_id.json`.
-            own = [path for path in reports if model and f"{Path(model).name}." in path.name]
-            unnamed = [path for path in reports if "__" not in path.name or task in path.name]
+            name = Path(model or "").name
+            named = [path for path in reports if name and f"{name}." in path.name]
+            own = [path for path in named if _is_of_model(path, name)]
+            unnamed = [
+                path
+                for path in reports
+                if path not in named and ("__" not in path.name or task in path.name)
+            ]
             grades = {reports[path][task] for path in own or unnamed}
             if len(grades) > 1:
                 log.warning("the reports in %s disagree on %s; it stays ungraded", folder, task)
@@ -46,6 +52,14 @@ class Reports:
             paths = (path for path in folder.glob("*.json") if ".traj" not in path.name)
             self._by_folder[folder] = {p: it for p in paths if p.is_file() and (it := _grades(p))}
         return self._by_folder[folder]
+
+
+def _is_of_model(report: Path, model: str) -> bool:
+    """Reads a name such as `vendor__model.run_id.json`. That of `gpt-5.1` is not `gpt-5`'s."""
+    found = re.search(rf"(?<![^\W_]){re.escape(model)}\.(.*)", report.name)
+    if found is None:
+        return False
+    return not (model[-1].isdigit() and re.fullmatch(r"\d\d?\b.*\..*\.json", found[1]))
 
 
 def _grades(path: Path) -> dict[str, Result]:

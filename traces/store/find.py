@@ -2,10 +2,11 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
+from stat import S_ISREG
 
 import platformdirs
 
@@ -14,6 +15,9 @@ from reheard.traces.store.run import SUMMARY, TRACE, TRANSCRIPT, Run
 
 CACHE, DRAFT = "cache", ".draft"
 _FEW_RUNS = 100
+
+type _Found = tuple[str, os.stat_result]
+"""A run's folder, and the state of its trace."""
 
 
 def home() -> Path:
@@ -48,24 +52,30 @@ def find_runs(*names: str | os.PathLike[str]) -> list[Run]:
 
     With no name, every run in the store. A run whose recorder was killed is recovered.
     """
-    folders = [folder for name in names for folder in _named(name)] if names else _stored()
-    by_inode = {os.stat(folder)[1:3]: folder for folder in folders}
-    runs = list(map(Run, by_inode.values()))
+    found = dict([it for name in names for it in _named(name)] if names else _stored())
+    runs = list(map(Run, found))
+    if len({trace.st_ino for trace in found.values()}) < len(found):
+        runs = distinct(runs)
     for run in runs:
-        if len(runs) <= _FEW_RUNS or _has_stale_summary(run.location):
+        if len(runs) <= _FEW_RUNS or _has_stale_summary(run.location, found[run.location]):
             run.recover()
     return runs
 
 
+def distinct(runs: Iterable[Run]) -> list[Run]:
+    """Returns each run once, by however many paths or links it was found."""
+    return list({os.stat(run.location)[1:3]: run for run in runs}.values())
+
+
 def runs_under(folder: Path) -> list[Run]:
     """Returns the runs in a folder, at any depth, as they stand."""
-    return list(map(Run, _under(str(folder))))
+    return [Run(found) for found, _ in _under(str(folder))]
 
 
-def _has_stale_summary(folder: str) -> bool:
+def _has_stale_summary(folder: str, trace: os.stat_result) -> bool:
     """A recorder that finishes writes the summary last, so most runs need not be read."""
     try:
-        summary, trace = os.stat(f"{folder}/{SUMMARY}"), os.stat(f"{folder}/{TRACE}")
+        summary = os.stat(f"{folder}/{SUMMARY}")
     except OSError:
         return False
     return summary.st_mtime_ns <= trace.st_mtime_ns or not trace.st_size
@@ -78,7 +88,7 @@ def open_run(name: str | os.PathLike[str]) -> Run:
     return runs[0]
 
 
-def _named(name: str | os.PathLike[str]) -> list[str]:
+def _named(name: str | os.PathLike[str]) -> list[_Found]:
     if not os.fspath(name).strip():  # as from a shell variable that was never set
         raise InputError("a run's name is empty; give a folder, an id or `last`")
     path = Path(name).expanduser()
@@ -90,13 +100,12 @@ def _named(name: str | os.PathLike[str]) -> list[str]:
     if name == "last":
         if not stored:
             raise InputError("no run is recorded yet; try: reheard record -- YOUR-TOOL")
-        return [max(stored, key=lambda folder: os.stat(f"{folder}/{TRACE}").st_mtime_ns)]
+        return [max(stored, key=lambda found: found[1].st_mtime_ns)]
     wanted = os.fspath(name).lower()
-    ids = {folder: os.path.basename(folder) for folder in stored}
-    matches = [folder for folder in stored if ids[folder].lower().startswith(wanted)]
-    matches = [folder for folder in matches if ids[folder].lower() == wanted] or matches
+    matches = [it for it in stored if os.path.basename(it[0]).lower().startswith(wanted)]
+    matches = [it for it in matches if os.path.basename(it[0]).lower() == wanted] or matches
     if len(matches) > 1:
-        some = ", ".join(ids[folder] for folder in matches[:3])
+        some = ", ".join(os.path.basename(folder) for folder, _ in matches[:3])
         raise InputError(f"{name} begins {len(matches):,} run ids, such as {some}; type more of it")
     if matches:
         return matches
@@ -105,21 +114,20 @@ def _named(name: str | os.PathLike[str]) -> list[str]:
     raise InputError(f"no such run or folder: {name}; `reheard runs` lists the recorded ones")
 
 
-def _stored() -> list[str]:
-    store = home() / "runs"
-    children = _children(str(store)) if store.is_dir() else []
-    return [child.path for child in children if child.name[0] != "." and _is_run(child.path)]
+def _stored() -> list[_Found]:
+    folders = (child.path for child in _children(str(home() / "runs")) if child.name[0] != ".")
+    return [(folder, trace) for folder in folders if (trace := _trace_in(folder))]
 
 
-def _under(root: str) -> Iterator[str]:
+def _under(root: str) -> Iterator[_Found]:
     """Paths stay text here, since a store may hold very many."""
-    if _is_run(root):
-        yield root
+    if trace := _trace_in(root):
+        yield root, trace
         return
     deeper = []
     for child in _children(root):
-        if _is_run(child.path):
-            yield child.path.removeprefix("./")
+        if trace := _trace_in(child.path):
+            yield child.path.removeprefix("./"), trace
         elif not child.is_symlink():
             deeper.append(child.path)
     for folder in deeper:
@@ -134,5 +142,9 @@ def _children(folder: str) -> list[os.DirEntry[str]]:
     return sorted(found, key=attrgetter("name"))
 
 
-def _is_run(folder: str) -> bool:
-    return os.path.isfile(f"{folder}/{TRACE}")
+def _trace_in(folder: str) -> os.stat_result | None:
+    try:
+        trace = os.stat(f"{folder}/{TRACE}")
+    except (OSError, ValueError):
+        return None
+    return trace if S_ISREG(trace.st_mode) else None

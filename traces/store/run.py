@@ -92,7 +92,8 @@ class Run:
                         damaged.append(number)
                         cause = cause or str(error)
                     continue
-                self._check_version(call.v)
+                if call.v != FORMAT_VERSION:
+                    self._check_version(call.v)
                 whole += 1
                 yield call
         if len(damaged) > 1 and not whole:
