@@ -229,7 +229,7 @@ class Bill:
             "Left out, with no known price: {calls} to {models}. Add one with --prices.": (
                 unpriced & ~uncounted
             ),
-            "Priced in part, without a tool that was billed on top: {calls} to {models}.": (
+            "Priced in part, since the reply leaves out some of the bill: {calls} to {models}.": (
                 pl.col("priced_by") == "in part"
             ),
             "List-price equivalents, not money spent, at a flat rate: {calls}.": pl.col(

@@ -37,6 +37,7 @@ _MITMDUMP += " --set ssl_verify_upstream_trusted_ca=$SSL_CERT_FILE"
 _COMMANDS = {
     "reheard": f"reheard serve --out run --port $PORT --upstream {UPSTREAM}",
     "reheard repair": f"reheard serve --out run --port $PORT --upstream {UPSTREAM} --repair",
+    "reheard budget": f"reheard serve --out run --port $PORT --upstream {UPSTREAM} --budget 999usd",
     "reheard tunnel": "reheard serve --out run --port $PORT --host localhost",
     "reheard bridge": f"reheard serve --out run --port $PORT --upstream {UPSTREAM}/v1 --wire chat",
     "addon": f"{_MITMDUMP} --mode reverse:{UPSTREAM}",

@@ -11,7 +11,7 @@ from reheard.replay.parsers.pypi import environment_with
 
 HERE = Path(__file__).resolve().parent
 BENCHMARKS = ["latency", "load", "disk", "rerun", "replay", "execute", "cost", "startup", "scaling"]
-BENCHMARKS += ["logs", "repair"]
+BENCHMARKS += ["budget", "logs", "repair"]
 PEERS = {
     "CLAUDE_TAP": "claude-tap==0.1.146",
     "TIMEFORK": "timefork==0.3.3",

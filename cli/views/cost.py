@@ -114,7 +114,9 @@ def print_runs(bill: Bill, format: str) -> None:
     if format in ("table", "markdown"):
         for row in rows:
             unusual = row["ended"] not in (None, "finished")
-            outcome = (row["result"] or "").upper(), row["ended"] if unusual else ""
+            outcome = [(row["result"] or "").upper(), row["ended"] if unusual else ""]
+            if row["is_rerun"]:
+                outcome.append("rerun")
             row["outcome"] = ", ".join(filter(None, outcome))
     columns = [
         Column("run"),

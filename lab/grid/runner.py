@@ -80,7 +80,7 @@ class Grid:
             yield from (CellResult(cell, None, why or SPENT) for cell in waiting)
 
     def _overrun(self) -> str | None:
-        return self._budget.overrun(self.folder) if self._budget else None
+        return self._budget.overrun() if self._budget else None
 
     def _attempts(self, cell: Cell) -> list[Path]:
         """Lists the attempts in order. All are kept, since a failed one may have been billed."""

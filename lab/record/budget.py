@@ -1,6 +1,7 @@
 """A limit on what some runs may spend between them."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Lock
@@ -9,7 +10,6 @@ from typing import Self
 from reheard.analysis.prices.own import usual_prices
 from reheard.analysis.prices.pricer import Pricer
 from reheard.common.errors import InputError
-from reheard.lab.record.named_runs import named_runs
 from reheard.traces.schema.call import CallStats
 from reheard.traces.store.find import runs_under
 from reheard.traces.store.run import Run
@@ -51,11 +51,9 @@ class Budget:
             return cls(limit, unit, folder)
         return cls(limit, unit, folder, Pricer(usual_prices()))
 
-    def overrun(self, run_folder: Path) -> str | None:
+    def overrun(self, recording: Sequence[Run] = ()) -> str | None:
         """Returns why no further call may be made, or None. Calls under way are not counted."""
-        runs = runs_under(self.folder or run_folder)
-        if runs and self.folder is None:
-            runs += named_runs(Run(run_folder))
+        runs = runs_under(self.folder) if self.folder else recording
         with _COUNTING:
             tallies = [self._tally(run) for run in runs]
         if any(tally.lacks_a_price for tally in tallies):

@@ -113,10 +113,8 @@ class Recording:
             self.redactor.learn(secret or "")
         self.redactor.learn_headers((k.lower(), v) for k, v in settings.bridge.headers.items())
         self._shared = ProxyState(router, self._recorder, bridge)
-        self._limits: list[Budget | RepeatLimit] = [settings.budget] if settings.budget else []
-        if settings.max_repeats:
-            self._limits.append(RepeatLimit(settings.max_repeats))
-        if self._limits:
+        self._repeats = RepeatLimit(settings.max_repeats) if settings.max_repeats else None
+        if settings.budget or self._repeats:
             self._shared.over_budget = self._over_a_limit
         if settings.repair or settings.nudge:
             from reheard.replay import repair
@@ -174,7 +172,10 @@ class Recording:
 
     def _over_a_limit(self) -> str | None:
         self._recorder.catch_up()
-        return next(filter(None, (limit.overrun(self.folder) for limit in self._limits)), None)
+        budget, runs = self.settings.budget, [it.run for it in list(self._writers.values())]
+        if budget and (why := budget.overrun(runs)):
+            return why
+        return self._repeats.overrun(self.folder) if self._repeats else None
 
     def keep(self, setup: RunSetup, start: str | None = None) -> None:
         """Stores the setup and, once the run has an end, the diff from the tree `start` to it."""

@@ -118,13 +118,13 @@ def test_own_prices_reach_every_bill_and_a_budget_reads_each_call_once(monkeypat
     monkeypatch.setenv("REHEARD_PRICES", str(write("p.toml", "[mine]\ninput = 1000\noutput = 0")))
     run = conversation("runs/a", [chat("One", "mine")], model="mine")
     budget = Budget.parse("2usd", Path("runs"))
-    assert (Bill([run]).total().cost_usd, budget.overrun(Path())) == (1, None)
+    assert (Bill([run]).total().cost_usd, budget.overrun()) == (1, None)
     line = run.trace.read_bytes()
     with run.trace.open("r+b") as trace:
         trace.write(b"damaged" + line[7:] + line)
-    assert budget.overrun(Path()) == "the budget is spent"
+    assert budget.overrun() == "the budget is spent"
     run.trace.write_bytes(b"\n" * len(line) * 2 + line)  # written anew, under the same inode
-    assert budget.overrun(Path()) is None
+    assert budget.overrun() is None
 
 
 def test_an_own_price_for_the_exact_name_comes_before_one_for_the_bare_name():
