@@ -44,7 +44,9 @@ def script(edit: str) -> list[str]:
     return [*rounds, "Done."]
 
 
-def record(name: str, files: int, edit: str) -> None:
+def record(name: str, files: int, replies: list[str]) -> None:
+    """Records the old parser on a project of so many files, as the run NAME/run."""
+    Path("parsers.py").write_text(PARSERS)
     project, chance = Path(name, "project"), random.Random(4)
     for number in range(files):
         file = project / f"src/{number % 200}/{number}.txt"
@@ -54,8 +56,8 @@ def record(name: str, files: int, edit: str) -> None:
     (project / "test_all.py").write_text(TESTS)
     commit = "git -c user.name=b -c user.email=b@localhost commit -m Start"
     timed(f"cd {project} && git init && git add -A && {commit}")
-    with scripted_model({"gpt-4o": script(edit)}) as url:
-        agent = "reheard agent --model gpt-4o --parser ../../parsers.py:old Fix"
+    with scripted_model({"gpt-4o": replies}) as url:
+        agent = "reheard agent --model gpt-4o --max-rounds 999 --parser ../../parsers.py:old Fix"
         options = f"--out ../run --upstream {url} --grade '{GRADE}'"
         timed(f"cd {project} && reheard record {options} -- {agent}")
 
@@ -73,13 +75,12 @@ def replay(name: str, parser: str) -> tuple[float, float]:
 
 
 def main() -> None:
-    Path("parsers.py").write_text(PARSERS)
     edits = {"FAIL to PASS": "sed -i 's,//,/,' calc.py", "No flip": "echo 'X = 1' >> notes.py"}
     titles = "Actions and graders", "reheard's own", "Share", "Second replay", "Of the first"
     heading("Run", "Files", *titles)
     for files in 20, 3000:
         for number, (title, edit) in enumerate(edits.items()):
-            record(name := f"{files}-{number}", files, edit)
+            record(name := f"{files}-{number}", files, script(edit))
             shutil.rmtree(home() / "replays", ignore_errors=True)
             first, work = replay(name, "edited")
             second, _ = replay(name, "edited_again")

@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from reheard.replay.parsers.pypi import environment_with
+from reheard.sandbox.tasks import harness
 
 HERE = Path(__file__).resolve().parent
 BENCHMARKS = ["latency", "load", "disk", "rerun", "replay", "execute", "cost", "startup", "scaling"]
@@ -49,6 +50,9 @@ def main() -> None:
     variables += [f"CCUSAGE={ccusage()}", f"NODE={shutil.which('node')}"]
     variables += [f"PORTKEY={node_modules(*PORTKEY)}/@portkey-ai/gateway"]
     variables += [f"{name}={os.environ[name]}" for name in {"LOG_MEGABYTES"} & os.environ.keys()]
+    os.environ["XDG_CACHE_HOME"] = str(HERE.parent / ".tools/cache")
+    harness.parser_names()  # installs swebench there, while there is a network
+    variables.append(f"SWEBENCH_CACHE={os.environ['XDG_CACHE_HOME']}")
     if corpus := os.environ.get("REHEARD_CORPUS"):
         variables.append(f"REHEARD_CORPUS={Path(corpus).absolute()}")
     # The peers are other people's code: they get loopback alone, no variables and a new home.

@@ -25,7 +25,7 @@ _LIST_ITEM = re.compile(rf"[ \t]*+{_LIST_MARKER}")
 _NOTHING_MORE = re.compile(r"(?:[ \t]*+<[^<>\s]++>)*+[ \t]*+")  # but tags, such as <end_code>
 _STARTS_WITH_TAG = re.compile(rf"{_TAG}(?:[ \t].*)?")
 _LITERAL = re.compile(r"""(?<!<)<<-?[ \t]*+\\?(['"]?)([A-Za-z_]\w*+)\1|\"\"\"|'''""")
-_MOST_FENCES_IN_A_LITERAL = 64
+_MOST_FENCES_IN_CODE = 64  # how far to look ahead, so that time stays linear
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,8 +155,10 @@ def _find_close(
     text: str, start: int, fence: str, margin: int, *, repair: bool
 ) -> _FenceLine | None:
     glued: _FenceLine | None = None
-    checked = start
+    checked, since_glued = start, 0
     for line in _fence_lines(text, start, fence, margin):
+        if glued and (since_glued := since_glued + 1) > _MOST_FENCES_IN_CODE:
+            break
         if not repair:
             if line.kind is _Kind.CLOSE:
                 return line
@@ -230,7 +232,7 @@ def _end_beyond(text: str, ending: re.Pattern[str], first: _FenceLine, fence: st
     """Finds where a literal that is open at `first` ends, if the fences up to there pair off."""
     lines = _fence_lines(text, first.start, fence, margin=0)
     position, opened_by = first.fence, None
-    for line in islice(lines, _MOST_FENCES_IN_A_LITERAL):
+    for line in islice(lines, _MOST_FENCES_IN_CODE):
         if end := ending.search(text, position, line.fence):
             return None if opened_by is _Kind.CLOSE else end.end()
         position = line.fence

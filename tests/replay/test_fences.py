@@ -7,6 +7,7 @@ from markdown_it import MarkdownIt
 
 from reheard.replay import parse
 from reheard.replay.builtin import parse_commonmark
+from reheard.replay.dialects import fence_scanner
 
 
 def blocks(text, **options):
@@ -118,3 +119,12 @@ def test_any_gluing_of_blocks_reads_as_the_clean_reply(pieces):
     pieces = [("\n".join([*lines, "end"]), close) for lines, close in pieces]
     text = "".join(f"```sh\n{code}{close}" for code, close in pieces)
     assert blocks(text) == [("sh", code) for code, _ in pieces]
+
+
+def test_work_stays_linear_when_no_fence_closes_properly(monkeypatch):
+    looked_at, classify = [], fence_scanner._classify
+    monkeypatch.setattr(
+        fence_scanner, "_classify", lambda *it: looked_at.append(1) or classify(*it)
+    )
+    parse("ls\n```<end_code>\n" * 2000)
+    assert 1000 < len(looked_at) < 50 * 2000
