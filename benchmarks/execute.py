@@ -77,22 +77,15 @@ def replay(name: str, parser: str) -> tuple[float, float]:
 def main() -> None:
     edits = {"FAIL to PASS": "sed -i 's,//,/,' calc.py", "No flip": "echo 'X = 1' >> notes.py"}
     titles = "Actions and graders", "reheard's own", "Share", "Second replay", "Of the first"
-    heading("Run", "Files", *titles)
+    heading("Run", "Files", *titles, "Its actions and graders alone")
     for files in 20, 3000:
         for number, (title, edit) in enumerate(edits.items()):
             record(name := f"{files}-{number}", files, script(edit))
             shutil.rmtree(home() / "replays", ignore_errors=True)
             first, work = replay(name, "edited")
-            second, _ = replay(name, "edited_again")
-            row(
-                title,
-                f"{files:,}",
-                work,
-                first - work,
-                (first - work) / work,
-                second,
-                second / first,
-            )
+            second, new_work = replay(name, "edited_again")
+            own, shares = first - work, (second / first, new_work / first)
+            row(title, f"{files:,}", work, own, own / work, second, *shares)
 
 
 if __name__ == "__main__":

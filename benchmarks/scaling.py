@@ -69,7 +69,7 @@ ROWS = [
     ("`check`", "reheard check tasks{0}", "tasks"),
     ("`tasks`", "XDG_CACHE_HOME=$SWEBENCH_CACHE reheard tasks {0}.jsonl --out swe{0}", "instances"),
 ]
-# What a model in a loop writes again and again: calls that never close, and fences that do not pair.
+# What a model in a loop writes again and again: calls and fences that never close.
 HOSTILE = [
     '<tool_call>{"name": "ls", "arguments": ',
     "<function=ls><parameter=dir>src ",

@@ -10,6 +10,7 @@ from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExec
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from importlib import import_module
 from itertools import batched, islice
 from typing import Any
 
@@ -38,18 +39,28 @@ class Workers:
     def each[Item, Result](
         self, work: Callable[[Item], Result], items: Iterable[Item]
     ) -> Iterator[Result]:
-        """Yields the results as they come.
+        """Starts the first jobs at once, and yields the results as they come.
 
         An item is taken only when a worker is free for it, so no job starts after Ctrl-C.
         """
-        waiting, running = iter(items), set[Future[_Logged[Result]]]()
-        while True:
-            taken = islice(waiting, self.count - len(running))
-            running |= {self.executor.submit(_with_log, work, item) for item in taken}
-            if not running:
-                return
-            ended, running = wait(running, return_when=FIRST_COMPLETED)
-            yield from (future.result().unwrap() for future in ended)
+        jobs = (self.executor.submit(_with_log, work, item) for item in items)
+
+        def results(running: set[Future[_Logged[Result]]]) -> Iterator[Result]:
+            while running:
+                ended, running = wait(running, return_when=FIRST_COMPLETED)
+                yield from (future.result().unwrap() for future in ended)
+                running.update(islice(jobs, self.count - len(running)))
+
+        return results(set(islice(jobs, self.count)))
+
+    def preload(self, module: str) -> None:
+        """Starts the workers and has them import a module, while the caller gets their jobs."""
+        for _ in range(self.count):
+            self.executor.submit(_import, module)
+
+
+def _import(module: str) -> None:
+    import_module(module)
 
 
 @contextmanager

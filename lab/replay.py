@@ -112,15 +112,16 @@ def replay(
             guards = stack.enter_context(loader.open_pair(guard or "builtin", guard_baseline))
         pair = ParserPair(*parsers, guards)
         with pair.replaying(runs, keep_turns=rescorer is not None) as replaying:
-            from reheard.analysis.bill import Bill  # slow to load, so while the workers work
-
-            bill = Bill(runs)
+            bill = None if rescorer else _bill(runs)
             results = list(progress(replaying, "Replaying", len(runs)))
         pair.check()
     if rescorer:
         with ExitStack() as stack:
             workers = workers or stack.enter_context(processes(min(cores(), len(runs) or 1)))
-            list(progress(rescorer.rescore(results, workers), "Executing", len(runs)))
+            executing = rescorer.rescore(results, workers)
+            bill = _bill(runs)
+            list(progress(executing, "Executing", len(runs)))
+    assert bill is not None
     specs = guards and (guards[0].spec, guards[1].spec)
     return Replay(
         pair.parser.spec, pair.baseline.spec, specs, results, _totals(pair, results), bill
@@ -148,6 +149,13 @@ def rescore(
     overrides = SetupOverrides(tasks=load_tasks(Path(tasks)) if tasks else {}, grade=grade)
     rescorer = Rescorer(overrides=overrides, state=state, each_round=each_round)
     return replay(runs, parser, baseline, rescorer=rescorer)
+
+
+def _bill(runs: Sequence[Run]) -> "Bill":
+    """Prices the runs. It is slow to load, so it is called while the workers work."""
+    from reheard.analysis.bill import Bill
+
+    return Bill(runs)
 
 
 def _totals(pair: ParserPair, results: Sequence[Replayed]) -> Totals:

@@ -143,10 +143,13 @@ class Tracker:
             try:
                 with os.scandir(folder := pending.pop()) as entries:
                     for entry in entries:
-                        with suppress(FileNotFoundError):
-                            yield entry.path[cut:], _stamp(entry.stat(follow_symlinks=False))
-                            if entry.is_dir(follow_symlinks=False):
-                                pending.append(entry.path)
+                        try:
+                            status = entry.stat(follow_symlinks=False)
+                        except FileNotFoundError:
+                            continue
+                        yield entry.path[cut:], _stamp(status)
+                        if stat.S_ISDIR(status.st_mode):
+                            pending.append(entry.path)
             except FileNotFoundError:
                 continue
             except OSError as error:

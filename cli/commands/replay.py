@@ -164,8 +164,6 @@ def replay(
       reheard replay runs/ --parser agent.py:parse --fail-on lost,changed
       reheard replay last --execute --each-round
     """
-    from reheard.lab import replay as lab
-    from reheard.replay.cases import write_cases
     from reheard.traces.store.find import find_runs
 
     if not execute and (tasks or grade or runners or cluster or each_round or state != "auto"):
@@ -177,6 +175,10 @@ def replay(
         rescorer = workers = None
         if execute:
             from reheard.common.parallel import cores
+
+            workers = stack.enter_context(options.workers(cluster, jobs, min(cores(), len(runs))))
+            if not cluster:
+                workers.preload("reheard.replay.rescore.execute")
             from reheard.replay.rescore.execute import Rescorer
             from reheard.replay.rescore.setups import SetupOverrides
 
@@ -190,7 +192,8 @@ def replay(
                 each_round=each_round,
                 use_cache=not no_cache,
             )
-            workers = stack.enter_context(options.workers(cluster, jobs, min(cores(), len(runs))))
+        from reheard.lab import replay as lab
+
         replayed = lab.replay(
             runs,
             parser,
@@ -205,6 +208,7 @@ def replay(
             progress=notices.progress,
         )
     from reheard.cli.views.replay import ReplayView
+    from reheard.replay.cases import write_cases
 
     if emit_cases:
         write_cases(replayed.results, emit_cases)

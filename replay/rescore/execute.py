@@ -51,12 +51,17 @@ class Rescorer:
     use_cache: bool = True
 
     def rescore(self, results: Sequence[Replayed], workers: Workers) -> Iterator[Replayed]:
-        """Gives each run its outcome, and yields it then.
+        """Starts to execute the runs. Each is yielded when it has its outcome.
 
         A run that cannot be executed is inconclusive. If that goes for all, the error is raised.
         """
+        return self._with_outcomes(results, workers.each(self._attempt, enumerate(results)))
+
+    def _with_outcomes(
+        self, results: Sequence[Replayed], attempts: Iterator[tuple[int, Outcome | ReheardError]]
+    ) -> Iterator[Replayed]:
         errors = []
-        for index, outcome in workers.each(self._attempt, enumerate(results)):
+        for index, outcome in attempts:
             replayed = results[index]
             if isinstance(outcome, ReheardError):
                 errors.append(outcome)

@@ -15,6 +15,7 @@ SYSTEM_FOLDERS = tuple(
 )
 SCRIPT_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh")
 
+_PRIVATE_FOLDERS = tuple(map(Path, ("/proc", "/sys", "/dev", "/run", "/etc")))
 _PACKAGE_ROOTS = frozenset(
     {
         ".pyenv",
@@ -91,14 +92,18 @@ def with_siblings(script: Path) -> list[Path]:
 def may_mount(path: Path) -> bool:
     """False for a folder so wide that it holds the home folder or everyone's temporary files, and
     for what belongs to the system."""
-    real = path.resolve()
-    wide = (Path.home().resolve(), Path.home().resolve() / ".local", Path("/tmp"), Path("/var/tmp"))
-    private = ("/proc", "/sys", "/dev", "/run", "/etc")
+    real, own = path.resolve(), Path.home().resolve()
+    wide = (own, own / ".local", Path("/tmp"), Path("/var/tmp"))
     return not (
-        any(folder.is_relative_to(real) for folder in wide)
-        or any(real.is_relative_to(folder) for folder in private)
-        or any(path.is_relative_to(folder) for folder in SYSTEM_FOLDERS)
+        any(_is_in(folder, real) for folder in wide)
+        or any(_is_in(real, folder) for folder in _PRIVATE_FOLDERS)
+        or any(_is_in(path, folder) for folder in SYSTEM_FOLDERS)
     )
+
+
+def _is_in(path: Path, folder: Path) -> bool:
+    """As `is_relative_to`, which is too slow to ask of every program on a PATH."""
+    return path.parts[: len(folder.parts)] == folder.parts
 
 
 def shebang_of(script: Path) -> list[str]:

@@ -95,7 +95,7 @@ def test_a_result_that_the_sandbox_caused_is_no_claim(action, cause, provider):
     action = action.format(url=provider.url, outside=write("elsewhere/data", "").absolute())
     story = Story([LOOK, dropped(action)], variables={"DB_PASSWORD": "Plant3d-4-a-test"})
     truth = story.record()
-    outcome = story.outcome("--action-timeout", "1")
+    outcome = story.outcome("--action-timeout", "1" if "ran for over" in cause else "60")
     assert (outcome["after"], outcome["replayed"] != truth) == (None, True)
     assert (cause in outcome["reason"], outcome["advice"], outcome["passing_rounds"]) == (
         True,
