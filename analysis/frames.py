@@ -25,7 +25,7 @@ _CALL_SCHEMA = schema_of(CallRow)
 _RUN_SCHEMA = schema_of(RunRow)
 _DERIVED = ("reply_id", "growth", "sent_before", "priced_by", "cost_usd", *TOKENS)
 _BATCH = 20_000
-_BYTES_FOR_A_PROCESS = 32 * 2**20  # read in about the time that a worker takes to start
+_BYTES_FOR_A_PROCESS = 96 * 2**20  # read in about the time that a worker takes to load the prices
 
 
 def runs_frame(runs: Sequence[Run]) -> pl.DataFrame:
