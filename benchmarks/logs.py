@@ -13,6 +13,7 @@ import uuid
 from datetime import UTC, datetime, timedelta
 from itertools import count
 from pathlib import Path
+from statistics import median
 
 from measure import heading, row, timed
 
@@ -22,6 +23,7 @@ SOURCE = "".join(
 )
 START = datetime(2026, 3, 1, tzinfo=UTC)
 AGENTSVIEW = f"{os.environ['AGENTSVIEW']}/agentsview"
+MOST_FOR_AGENTSVIEW = 1000  # megabytes; it needs minutes for more
 COMMANDS = {
     "reheard": "reheard import >/dev/null && reheard cost --by day --format json",
     "ccusage": f"{os.environ['CCUSAGE']} daily --json --offline",
@@ -115,20 +117,27 @@ def tokens_in(output: str) -> int:
     return sum(report["totals"][name] for name in names)
 
 
-def measure(size: str, when: str, before_each=tuple, times: int = 1) -> None:
+def measure(megabytes: int, when: str, before_each=tuple, times: int = 1) -> None:
+    names = [it for it in COMMANDS if it != "agentsview" or megabytes <= MOST_FOR_AGENTSVIEW]
     rounds = []
     for _ in range(times):
         before_each()
-        rounds.append({name: timed(command) for name, command in COMMANDS.items()})
+        rounds.append({name: timed(COMMANDS[name]) for name in names})
         totals = {name: tokens_in(taken.output) for name, taken in rounds[-1].items()}
         assert len(set(totals.values())) == 1, totals
-    seconds = [sorted(it[name].seconds for it in rounds)[times // 2] for name in COMMANDS]
-    row(size, when, *seconds, f"{max(it['reheard'].megabytes for it in rounds):.0f} MB")
+    seconds = {name: median(it[name].seconds for it in rounds) for name in names}
+    row(
+        f"{megabytes:,} MB",
+        when,
+        *(seconds.get(name, "") for name in COMMANDS),
+        seconds["reheard"] / seconds["ccusage"],
+        round(max(it["reheard"].megabytes for it in rounds)),
+    )
 
 
 def main() -> None:
     assert not any(HOME.iterdir()), "this needs an empty home; run it with `make bench ONLY=logs`"
-    heading("Logs", "When", *(f"{name}, s" for name in COMMANDS), "reheard's memory", words=2)
+    heading("Logs", "When", *(f"{it}, s" for it in COMMANDS), "Of ccusage's", "MB", words=2)
     numbers, written = count(), 0
     for megabytes in map(int, os.environ.get("LOG_MEGABYTES", "300 3000").split()):
         subprocess.run([AGENTSVIEW, "daemon", "stop"], capture_output=True, check=False)
@@ -136,8 +145,8 @@ def main() -> None:
             shutil.rmtree(HOME / folder, ignore_errors=True)
         while written < megabytes * 10**6:
             written += write_session(next(numbers))
-        measure(f"{megabytes:,} MB", "The first time")
-        measure(f"{megabytes:,} MB", "One new session", lambda: write_session(next(numbers)), 5)
+        measure(megabytes, "The first time")
+        measure(megabytes, "One new session", lambda: write_session(next(numbers)), 5)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ MAX_LOG_BYTES = 512 * 2**20
 MAX_SETTINGS_BYTES = 16 * 2**20
 
 
-def check_size(file: Path, size: int, limit: int) -> None:
+def check_size(file: Path | str, size: int, limit: int) -> None:
     """Raises InputError if a file's size is over the limit."""
     if size > limit:
         raise InputError(

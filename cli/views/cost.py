@@ -7,7 +7,6 @@ from dataclasses import asdict
 import click
 
 from reheard.analysis.bill import Bill, Spend
-from reheard.analysis.comparison import compare
 from reheard.analysis.prices.own import OwnPrice
 from reheard.analysis.what_if import WhatIf
 from reheard.cli.views import notices, tables
@@ -89,6 +88,8 @@ def print_costs(bill: Bill, keys: Sequence[str], format: str, *, details: bool =
 
 
 def print_comparisons(bill: Bill, key: str, format: str) -> None:
+    from reheard.analysis.comparison import compare
+
     comparisons = compare(bill, key)
     if format in ("json", "csv"):
         print_rows(list(map(asdict, comparisons)), [], format)

@@ -77,7 +77,7 @@ class Run:
         """
         decode = _decoder(view).decode
         damaged, whole, cause = [], 0, ""
-        with self.trace.open("rb", buffering=2**18) as lines:
+        with open(f"{self.location}/{TRACE}", "rb", buffering=2**18) as lines:
             for number, line in enumerate(iter(partial(lines.readline, MAX_LINE_BYTES), b""), 1):
                 if len(line) == MAX_LINE_BYTES:
                     raise TraceError(
@@ -183,10 +183,11 @@ class Run:
             log.warning("%s", notice)
 
     def _stored_summary(self) -> Summary | None:
-        if not (file := self.folder / SUMMARY).is_file():  # a stranger's could be a pipe
+        if not os.path.isfile(file := f"{self.location}/{SUMMARY}"):  # a stranger's may be a pipe
             return None
-        check_size(file, file.stat().st_size, MAX_SETTINGS_BYTES)
-        text = file.read_bytes().removeprefix(codecs.BOM_UTF8)
+        with open(file, "rb", buffering=0) as stored:
+            check_size(file, os.fstat(stored.fileno()).st_size, MAX_SETTINGS_BYTES)
+            text = stored.readall().removeprefix(codecs.BOM_UTF8)
         try:
             summary: Summary = _decoder(Summary).decode(text)
         except (ValueError, RecursionError) as error:

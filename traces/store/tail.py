@@ -23,7 +23,7 @@ class TraceTail[View: CallStats]:
 
         They do the first time, and after redaction has written the trace anew. Raises OSError.
         """
-        with open(self._trace, "rb") as lines:  # noqa: PTH123
+        with open(self._trace, "rb") as lines:
             inode = os.fstat(lines.fileno()).st_ino
             # An inode can be used again, so the last bytes that were read must be there too.
             lines.seek(self._offset - len(self._mark))
