@@ -28,8 +28,9 @@ def snapshot_seconds(chance: random.Random) -> float:
 
 def main() -> None:
     chance = random.Random(5)
-    for number in range(1000):
-        traffic.record(Path(f"runs/{number}"), chance, rounds=20)
+    for number in range(100):
+        traffic.record(Path(f"seed/{number}"), chance, rounds=20)
+    traffic.multiply(Path("seed"), Path("runs"), 10)
     heading("Command", "Beside importing", "Seconds", "The import", "Ratio", words=2)
     for command, modules in PAIRS.items():
         ours, bare = in_turns(f"reheard {command}", f"python -c 'import {modules}'", times=11)

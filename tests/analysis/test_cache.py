@@ -1,6 +1,8 @@
 """The cost cache changes how long a bill takes, and never what it says."""
 
+import json
 import os
+import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
@@ -21,15 +23,19 @@ from reheard.traces.redaction.redactor import Redactor
 A_CALL = 0.0035
 
 
-@pytest.fixture
-def reads(monkeypatch):
-    """Twelve runs in short shards that are kept at once, and a list of the runs that are read."""
+def keep_short_shards_at_once(monkeypatch):
     for name, value in (
         ("_USUAL_RUNS", 4),
         ("_WORTH_KEEPING_BYTES", 0),
         ("_CLOCK_TICK_SECONDS", 0),
     ):
         monkeypatch.setattr(cache, name, value)
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """Twelve runs in short shards that are kept at once, and a list of the runs that are read."""
+    keep_short_shards_at_once(monkeypatch)
     for number in range(12):
         conversation(f"runs/{number:02}", ["One.", "Two."])
     seen, read = [], Run.read
@@ -71,7 +77,7 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_only_the_shard_of_a_run_that_changed_is_read_again(reads, home, change):
     before = bill().by(["run", "tool"])
-    assert len(reads) <= 2  # a shard of one run is not kept
+    assert not reads
     CHANGES[change](Path("runs/05"))
     after = bill()
     assert len(reads) < 12
@@ -148,14 +154,54 @@ def test_the_cache_keeps_to_its_room(reads, home, monkeypatch):
     assert len(list((home / "cache").iterdir())) <= 2
 
 
+def tables_of(whole):
+    since = datetime(2026, 3, 4, tzinfo=UTC)
+    bills = whole, whole.within(since), whole.within(since, where={"arm": "b", "tool": "t1"})
+    keys = ["run", "arm", "day", "model"]
+    return [
+        (
+            *(one.by(keys, [(2, 1)]).rows(), one.by_run().rows(), one.total(), one.caveats()),
+            *(one.of([(3, 2), (7, 1)]), one.each_run(), one.labels(), one.calls.rows()),
+        )
+        for one in bills
+    ]
+
+
+@pytest.mark.parametrize("bytes_for_a_process", [1, 2**40])
+def test_shards_and_workers_give_the_tables_of_a_plain_reading(monkeypatch, bytes_for_a_process):
+    chance = random.Random(1)
+    for number in range(24):
+        lines = [
+            {"v": 1, "seq": seq, "source": "imported", "origin": str(chance.randrange(60))}
+            | {"model": chance.choice(["gpt-4o", "unheard-of"]), "usage": {"input": 99 + number}}
+            | {"started": f"2026-03-0{chance.randint(1, 9)}T12:00:00Z"}
+            for seq in range(1, number % 5 + 1)
+        ]
+        write(f"runs/{number:02}/trace.jsonl", "".join(json.dumps(it) + "\n" for it in lines))
+        facts = {"id": str(number), "source": "imported", "tool": f"t{number % 2}"}
+        labels = {"arm": chance.choice("ab")} if number else {}
+        write(f"runs/{number:02}/summary.json", json.dumps(facts | {"labels": labels}))
+    plain = tables_of(bill())
+    monkeypatch.setattr(frames, "_BYTES_FOR_A_PROCESS", bytes_for_a_process)
+    keep_short_shards_at_once(monkeypatch)
+    assert tables_of(bill()) == tables_of(bill()) == plain
+
+
+def test_a_count_that_fits_no_table_costs_its_line_alone(caplog):
+    run = conversation("runs/a", ["One.", "Two."])
+    run.trace.write_text(run.trace.read_text().replace('"input":', '"input":' + "9" * 400, 1))
+    assert bill().total().cost_usd == pytest.approx(A_CALL)
+    assert "line 1 is damaged" in caplog.text
+
+
 def test_wasted_rounds_are_those_of_the_audit_and_are_cached(reads):
     conversation("runs/05b", ["Let me start by exploring the repository."])
     runs = find_runs("runs")
     (finding,) = audit(runs[6])
-    for most_reads in 13, 3:  # a shard of one run is not kept
+    for runs_read in 13, 0:
         reads.clear()
         assert wasted_rounds(runs).rows() == [(6, finding.seq, finding.kind)]
-        assert len(reads) <= most_reads
+        assert len(reads) == runs_read
     write("runs/07/trace.jsonl", "not\na trace\n")
     assert wasted_rounds(runs).rows() == [(6, finding.seq, finding.kind), (8, None, None)]
     assert wasted_rounds([]).columns == ["run_index", "seq", "kind"]
