@@ -172,7 +172,7 @@ class ResponseTap:
         return time.perf_counter() - self._start
 
     def feed(self, data: bytes) -> None:
-        self.begun, self._now = True, self.elapsed()
+        self.begun, self._now = True, time.perf_counter() - self._start
         try:
             self._parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from queue import Queue
-from threading import Lock, Thread
+from threading import Event, Lock, Thread
 
 from reheard.common.errors import ReheardError
 from reheard.traces.ingest.capture import Exchange, capture
@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 # When this many wait, traffic is slowed. So a kill loses no call that ended 100 ms before.
 _BACKLOG = 8
+_LONGEST_HOLD_SECONDS = 0.005
 
 
 class Recorder:
@@ -33,6 +34,8 @@ class Recorder:
         """Held while the redactor is in use, which is not made for two threads."""
         self._redactor, self._writer_for, self._on_new_secret = redactor, writer_for, on_new_secret
         self._waiting: Queue[Exchange | None] = Queue(_BACKLOG)
+        self._may_store = Event()
+        self._may_store.set()
         self._thread: Thread | None = None
 
     def start(self, on_call: Callable[[Call], None] | None = None) -> None:
@@ -40,10 +43,24 @@ class Recorder:
         self._thread.start()
 
     def submit(self, exchange: Exchange) -> None:
+        if self._waiting.full():
+            self.release()
         self._waiting.put(exchange)
+
+    def hold(self) -> None:
+        """Puts off storing the next call until `release`, or for a moment, unless others wait.
+
+        Storing competes for the interpreter with the request that a tool sends at once.
+        """
+        if self._waiting.empty():
+            self._may_store.clear()
+
+    def release(self) -> None:
+        self._may_store.set()
 
     def catch_up(self) -> None:
         """Returns once all that was submitted so far is written."""
+        self.release()
         self._waiting.join()
 
     def stop(self) -> None:
@@ -54,6 +71,8 @@ class Recorder:
 
     def _work(self, on_call: Callable[[Call], None] | None) -> None:
         while (exchange := self._waiting.get()) is not None:
+            self._may_store.wait(_LONGEST_HOLD_SECONDS)
+            self.release()
             call = None
             with _surviving("a call could not be written to the trace"), self.lock:
                 call = self._store(exchange)

@@ -84,7 +84,14 @@ class ProxyState:
 
     def record(self, exchange: Exchange) -> None:
         if self.recorder:
+            if not (self.over_budget or self.playback):  # there a request waits for our own work
+                self.recorder.hold()
             self.recorder.submit(exchange)
+
+    def stream_has_begun(self) -> None:
+        """The tool has a first piece to work on, so this is the time to store earlier calls."""
+        if self.recorder:
+            self.recorder.release()
 
     def route(self, request: Request, tunnel: Origin | None) -> Route:
         """Returns where a request goes. Raises NoRouteError or RefusedError."""

@@ -67,10 +67,12 @@ class UpstreamCall:
             self._repair = RepairFilter.for_request(settings, wire, self._request, self._url)
 
     def receive(self, data: bytes) -> bytes | None:
-        """Returns the tool's bytes for the server's, or None: send `outgoing` again."""
+        """Returns the tool's bytes for the server's, or None: send `outgoing` again.
+
+        Without a `tap`, the tool gets the server's own, and this is not called.
+        """
         tap = self.tap
-        if tap is None:
-            return data
+        assert tap is not None
         tap.feed(data)
         if self._may_renew_key and tap.exchange.status == HTTPStatus.UNAUTHORIZED:
             self._may_renew_key, self._held = False, b""

@@ -85,10 +85,12 @@ class Relay:
     def received(self, link: Link, data: bytes) -> None:
         if link is self._tool:
             self._from_tool(data)
-        elif self._call and self._state is State.FORWARDING:
+        elif self._call is None or self._state is not State.FORWARDING:
+            self._drop_server()  # such as a 408 on an idle connection, which answers no request
+        elif self._call.tap is None:
+            self._emit(data)
+        else:
             self._pass_back(self._call, data)
-        else:  # such as a 408 on an idle connection, which answers no request
-            self._drop_server()
         if self._requests.ready:
             self._serve_requests()
 
@@ -271,6 +273,7 @@ class Relay:
         self._tool.write(data)
         if (tap := self._tap) is None:
             return
+        had_body = bool(tap.exchange.arrivals)
         try:
             tap.feed(data)
         except http.MalformedError as error:
@@ -288,6 +291,8 @@ class Relay:
             self._state = State.IDLE
             if not tap.keep_alive or self._requests.surplus is not None:
                 self._hang_up()
+        elif not had_body and tap.exchange.arrivals:
+            self._shared.stream_has_begun()
 
     def _hand_to_pipe(self, socket: websocket.SocketTap | None) -> None:
         self._state = State.DONE
