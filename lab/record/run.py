@@ -64,15 +64,13 @@ def record(job: Job, settings: Settings) -> Recorded:
     recording.details.command = job.command
     recording.redactor.learn_command(job.command)
     if job.task:
-        setup = setup_for(job.task, [recording.folder])
+        task = structs.replace(job.task, grade=job.grade or job.task.grade)
+        setup = setup_for(task, [recording.folder])
     else:
         setup = _setup_here(root if job.snapshot else None, recording)
-    grader = setup.grader
-    if job.grade:
-        grader = structs.replace(grader or Grader(command=""), command=job.grade)
+        setup = structs.replace(setup, grader=Grader(command=job.grade) if job.grade else None)
     setup = structs.replace(
         setup,
-        grader=grader,
         command=tuple(job.command),
         launched_from=str(here),
         variables=with_dummies(environment, recording.redactor),

@@ -155,3 +155,12 @@ def test_no_proxy_still_holds_but_cannot_hide_a_model():
 )
 def test_tool_names(command, name):
     assert tool_name(command.split()) == name
+
+
+@pytest.mark.usefixtures("bubblewrap")
+def test_a_grade_given_for_a_task_without_one_still_gets_the_hidden_tests():
+    write("task/task.toml", 'prompt = "Fix it."\nworkspace = "repo"\nhidden = "hidden"\n')
+    write("task/repo/check.sh", "exit 0")
+    write("task/hidden/check.sh", "exit 1")
+    reheard("record", "--out", "run", "--task", "task", "--grade", "sh check.sh", "--", "true")
+    assert Run("run").summary.result == "fail"
