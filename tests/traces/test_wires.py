@@ -395,3 +395,31 @@ def test_ollamas_own_fields_are_in_the_prompt():
     prompt = WIRES["ollama"].read_request({"model": "m", "messages": messages}, "/api/chat")
     parts = [(part.type, part.name) for message in prompt.messages for part in message.parts]
     assert parts == [("text", None), ("image", None), ("reasoning", None), ("tool_result", "ls")]
+
+
+@pytest.mark.parametrize(
+    ("wire", "begun", "ending"),
+    [
+        (
+            "anthropic",
+            {
+                "type": "message_start",
+                "message": {"usage": {"input_tokens": 9, "output_tokens": 1}},
+            },
+            {"type": "message_delta", "delta": {"stop_reason": "end_turn"}},
+        ),
+        (
+            "gemini",
+            {"candidates": [{}], "usageMetadata": {"promptTokenCount": 9}},
+            {"candidates": [{"finishReason": "STOP"}]},
+        ),
+        (
+            "chat",
+            {"choices": [{}], "usage": {"prompt_tokens": 9, "completion_tokens": 1}},
+            {"choices": [{"finish_reason": "stop"}]},
+        ),
+    ],
+)
+def test_the_output_of_a_stream_that_is_cut_is_not_taken_as_counted(wire, begun, ending):
+    assert read(wire, sse(begun)).usage.unmetered == ("output",)
+    assert read(wire, sse(begun, ending)).usage.unmetered == ()

@@ -92,7 +92,8 @@ class Usage(Tokens, frozen=True, kw_only=True):
     web_searches: Count = 0
     file_searches: Count = 0
     unmetered: tuple[str, ...] = ()
-    """The provider's tools that were billed on top, by an amount that the reply does not give."""
+    """What was billed by an amount that the reply does not give: a provider's tool, or the
+    `output` of a stream that was cut."""
     service_tier: str | None = None
     """The tier that was served, which may not be the one asked for."""
     speed: str | None = None

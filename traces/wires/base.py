@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from reheard.common.jsonutil import Object
 from reheard.traces.schema.call import Reply, Usage
@@ -26,7 +26,6 @@ class Reading(Struct, frozen=True):
     ended: bool = False
     first_token_offset: int | None = None
     """How much of the body had to arrive before it held any of the model's output."""
-    signature: str = ""
     is_too_deep: bool = False
     """Some of it was nested past the limit, and was not read."""
 
@@ -72,14 +71,16 @@ class Wire:
         reply = reader.reply()
         # A reply that is not streamed is over once it parses, whether or not it names a reason.
         is_document = events == 1 and body.lstrip().startswith(b"{")
+        usage = reader.usage()
+        if usage and not (reader.ended or is_document):  # a stream's last count never came
+            usage = structs.replace(usage, unmetered=(*usage.unmetered, "output"))
         return Reading(
             reply=reply,
-            usage=reader.usage(),
+            usage=usage,
             model=reader.model,
             error=reader.error,
             ended=reader.ended or (reply is not None and is_document),
             first_token_offset=first_token_offset,
-            signature=reader.signature,
             is_too_deep=is_too_deep,
         )
 

@@ -49,8 +49,6 @@ class Reader(ABC):
         self.id: str | None = None
         self.model: str | None = None
         self.error: str | None = None
-        self.signature = ""
-        """What the provider needs in order to take its reasoning back."""
         self.ended = False
         """Whether the provider has said that the reply is over."""
 

@@ -167,7 +167,6 @@ class ResponsesReader(Reader):
                 draft.tool_calls.append(ToolCallDraft(part.id, part.name or "", [part.text]))
             elif part.type in ("text", "reasoning"):
                 (draft.text if part.type == "text" else draft.reasoning).append(part.text)
-                self.signature = part.opaque or self.signature
             elif part.name == "refusal":
                 draft.refusal.append(part.text)
         for rest in self._unfinished.values():
