@@ -5,10 +5,14 @@ import re
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from reheard.cli import options
+
+if TYPE_CHECKING:
+    from reheard.lab.record.budget import Budget
 
 _proxy_options = options.together(
     click.option(
@@ -97,6 +101,12 @@ _bridge_options = options.together(
 )
 
 
+def _parsed_budget(text: str) -> "Budget":
+    from reheard.lab.record.budget import Budget
+
+    return Budget.parse(text)
+
+
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     """Gives a command the proxy's options, and passes them to it as one argument, `settings`."""
 
@@ -125,7 +135,6 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
         max_repeats: int | None,
         **own_options: object,
     ) -> None:
-        from reheard.lab.record.budget import Budget
         from reheard.lab.record.session import BridgeSettings, Settings
 
         bridge = BridgeSettings(
@@ -146,7 +155,7 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
             tool=tool,
             labels=labels,
             bridge=bridge,
-            budget=Budget.parse(budget) if budget else None,
+            budget=_parsed_budget(budget) if budget else None,
             max_repeats=max_repeats,
             repair=repair,
             nudge=nudge,

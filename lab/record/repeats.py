@@ -1,17 +1,15 @@
 """A limit on how often a run may repeat itself."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import Lock
-
-import msgspec
 
 from reheard.replay.audit.loops import LoopTracker
 from reheard.replay.audit.rounds import Round
 from reheard.replay.turns import Turn
 from reheard.traces.schema.call import Call
 from reheard.traces.store.run import TRACE
+from reheard.traces.store.tail import TraceTail
 
 LOOPING = "the run is in a loop"
 
@@ -29,27 +27,21 @@ class RepeatLimit:
         self._limit = limit
         self._threads: dict[int, _Thread] = {}
         self._lock = Lock()
-        self._inode = self._offset = self._seq = 0
+        self._tail: TraceTail[Call] | None = None
+        self._seq = 0
         self.reason: str | None = None
         """Why the run was ended, if it was."""
 
     def overrun(self, run_folder: Path) -> str | None:
         """Says why no further call may be made. It reads only what is new in the trace."""
-        trace = run_folder / TRACE
-        with self._lock, trace.open("rb") as lines:
-            if (inode := trace.stat().st_ino) != self._inode:  # redaction has written it anew
-                self._inode, self._offset = inode, 0
-            lines.seek(self._offset)
-            for line in lines:
-                if self.reason or not line.endswith(b"\n"):
-                    break
-                self._offset += len(line)
-                with suppress(msgspec.DecodeError):
-                    self._add(msgspec.json.decode(line, type=Call))
+        with self._lock:
+            self._tail = self._tail or TraceTail(run_folder / TRACE, Call)
+            for call in self._tail.read()[0]:
+                self._add(call)
             return self.reason
 
     def _add(self, call: Call) -> None:
-        if call.seq <= self._seq:
+        if self.reason or call.seq <= self._seq:  # redaction may have written the trace anew
             return
         self._seq = call.seq
         if call.thread is None:

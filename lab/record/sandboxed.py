@@ -26,7 +26,7 @@ from reheard.sandbox.workspace import Workspace
 log = logging.getLogger(__name__)
 
 _READY = ".reheard-ready"
-_GATE = f'until [ -e /tmp/{_READY} ]; do sleep 0.01; done; rm /tmp/{_READY}; exec "$@"'
+_GATE = f'until [ -e /tmp/{_READY} ]; do sleep 0.005; done; rm /tmp/{_READY}; exec "$@"'
 _START_SECONDS = 60
 
 type Launcher = subprocess.Popen[bytes]
@@ -135,7 +135,7 @@ def _let_in_proxy(
     while (pid := workspace.sandbox.isolation.process_inside(layout, launcher.pid)) is None:
         if launcher.poll() is not None or time.monotonic() > deadline:
             raise SandboxError("the sandbox did not start the tool")
-        time.sleep(0.005)
+        time.sleep(0.002)
     try:
         recording.proxy.also_serve(listen_inside(pid, recording.proxy.router.port))
     except OSError as error:

@@ -6,13 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
 from reheard.common.errors import InputError, ReheardError
 from reheard.common.files import write_atomic
-from reheard.lab.record.budget import Budget
-from reheard.lab.record.repeats import RepeatLimit
 from reheard.lab.record.stored_setup import setup_with_dummies
 from reheard.proxy.bridge.keys import Keys
 from reheard.proxy.bridge.rewrite import Bridge, BridgeSettings
@@ -35,6 +34,10 @@ from reheard.traces.schema.summary import Ended, Summary
 from reheard.traces.store.find import list_in_store, new_run_id, private_folder
 from reheard.traces.store.run import FINAL_DIFF, Run
 
+if TYPE_CHECKING:
+    from reheard.lab.record.budget import Budget
+    from reheard.lab.record.repeats import RepeatLimit
+
 log = logging.getLogger(__name__)
 
 __all__ = ["BridgeSettings", "Recorded", "Recording", "Settings"]
@@ -48,7 +51,7 @@ class Settings:
     port: int = 0
     listen: str = "127.0.0.1"
     bridge: BridgeSettings = field(default_factory=BridgeSettings)
-    budget: Budget | None = None
+    budget: "Budget | None" = None
     max_repeats: int | None = None
     """How often the run may repeat a step, or a cycle of steps, with the same result."""
     repair: bool = False
@@ -113,7 +116,11 @@ class Recording:
             self.redactor.learn(secret or "")
         self.redactor.learn_headers((k.lower(), v) for k, v in settings.bridge.headers.items())
         self._shared = ProxyState(router, self._recorder, bridge)
-        self._repeats = RepeatLimit(settings.max_repeats) if settings.max_repeats else None
+        self._repeats: RepeatLimit | None = None
+        if settings.max_repeats:
+            from reheard.lab.record import repeats
+
+            self._repeats = repeats.RepeatLimit(settings.max_repeats)
         if settings.budget or self._repeats:
             self._shared.over_budget = self._over_a_limit
         if settings.repair or settings.nudge:

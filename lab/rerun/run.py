@@ -5,8 +5,10 @@ import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
@@ -18,22 +20,13 @@ from reheard.lab.record.sandboxed import keys_for, run_sandboxed
 from reheard.lab.record.session import Recorded, Recording, Settings
 from reheard.lab.record.tool_command import sandboxed_command, tool_name
 from reheard.lab.rerun.todays_files import todays_files
-from reheard.lab.rerun.verdict import Aftermath
-from reheard.lab.rerun.watch import Watch
 from reheard.proxy.playback.divergence import Divergence
 from reheard.proxy.playback.matcher import Playback
-from reheard.replay.rescore.execute import logged_variables, open_cache
-from reheard.replay.rescore.gradebook import Gradebook
-from reheard.replay.rescore.interference import Interference
 from reheard.replay.rescore.setups import SetupOverrides
-from reheard.replay.rescore.submission import usual_submit
-from reheard.replay.rescore.tool_profile import opening_of
 from reheard.replay.turns import Turn, main_thread, turns_of
 from reheard.sandbox.dummies import DUMMY, with_dummies
-from reheard.sandbox.grading.grade import check_grader
 from reheard.sandbox.options import SandboxOptions
 from reheard.sandbox.run_setup import RunSetup
-from reheard.sandbox.session import Executor
 from reheard.sandbox.snapshots import snapshot
 from reheard.sandbox.snapshots.git_store import GitStore
 from reheard.sandbox.workspace import Sandbox, Workspace
@@ -72,43 +65,48 @@ class Reran:
 
 def rerun(run: Run, job: Rerun, settings: Settings) -> Reran:
     """Runs the tool in the sandbox, and records that as a new run with an outcome."""
-    calls = list(run.calls())
     every_turn = turns_of(run.read(CallReply))
     turns = main_thread(every_turn)
     if not turns:
         raise InputError(f"run {run.id} holds no reply to serve")
+    thread = turns[0].call.thread
     setup, recorded = _setup(run, job, turns)
     recording = _recording(run, job, setup, settings)
     added = with_dummies(job.variables, recording.redactor)
     setup = structs.replace(setup, variables=setup.variables | added)
-    actions = "\n".join(str(it) for turn in every_turn for it in turn.native or turn.read().actions)
-    todays = todays_files(setup, actions, [run.folder, recording.folder])
-    sandbox, words, shows_added = _sandbox(setup, job, [run.folder, recording.folder])
+    actions = cache(partial(_actions_in, every_turn))
+    secret = [run.folder, recording.folder]
     with ExitStack() as stack:
-        workspace = stack.enter_context(sandbox.fresh())
-        if setup.grader:
+        with ThreadPoolExecutor(1) as pool:  # both mostly wait for git
+            sorting = pool.submit(todays_files, setup, actions, secret)
+            sandbox, words, shows_added = _sandbox(setup, job, secret)
+            workspace = stack.enter_context(sandbox.fresh())
+        todays = sorting.result()
+        watch = None
+        if setup.grader:  # what judges a run takes a tenth of a second to import
+            from reheard.lab.rerun.watch import Watch
+            from reheard.sandbox.grading.grade import check_grader
+
             check_grader(workspace, setup.grader)
+            watch = Watch.start(
+                stack, workspace, list(run.calls()), thread, recording.proxy.refusals
+            )
         start = workspace.tree() if setup.setup_command else sandbox.start.tree
-        prompt = opening_of(calls, turns[0].call.thread)
-        reports = "\n".join(message.text for call in calls for message in call.latest_messages())
-        interference = Interference(sandbox, prompt, reports, setup.variables)
-        cache = open_cache(stack, sandbox, is_shared=False)
-        watch = Watch(workspace, cache, interference, stack, recording.proxy.refusals)
 
         def on_round(report: str, differs: bool) -> None:
             todays.take_out_early(workspace)
-            if setup.grader:
+            if watch:
                 watch.on_round(report, differs=differs)
 
         playback = Playback(
             run,
-            main_thread=turns[0].call.thread,
+            main_thread=thread,
             strict=job.strict,
             live_from=job.live_from,
             paced=job.paced,
             plain=lambda text: _as_stored(text, workspace),
             on_round=on_round,
-            on_stale_reply=watch.on_stale_reply if setup.grader else lambda: None,
+            on_stale_reply=watch.on_stale_reply if watch else lambda: None,
         )
         # Until the user asks for the real model, the proxy holds no key to reach it with.
         real = {**recording.dotenv, **recording.environment} if job.live_from else {}
@@ -116,9 +114,8 @@ def rerun(run: Run, job: Rerun, settings: Settings) -> Reran:
         recording.seal(keys_for(dummies, real), playback)
         todays.put_in(workspace)
         stack.enter_context(recording.running())
-        exit = run_sandboxed(
-            recording, workspace, words, job.output, watch.attach, watch.use_counters
-        )
+        hooks = (watch.attach, watch.use_counters) if watch else ()
+        exit = run_sandboxed(recording, workspace, words, job.output, *hooks)
         playback.finish()
         recording.details.ended, recording.details.exit_code = exit.ended, exit.code
         on_round("", playback.stopped_early)
@@ -126,29 +123,29 @@ def rerun(run: Run, job: Rerun, settings: Settings) -> Reran:
         is_isolated = sandbox.isolation.is_isolated
         kept = structs.replace(sandbox.setup, end=workspace.tree(), was_isolated=is_isolated)
         recording.keep(kept, start)
-        if setup.grader:
-            executor = stack.enter_context(
-                closing(Executor(stack.enter_context(sandbox.fresh()), cache))
-            )
+        if watch:
+            from reheard.lab.rerun.verdict import Aftermath
+
             aftermath = Aftermath(
                 run=run,
                 recorded=recorded,
                 turns=turns,
-                actions=actions,
+                actions=actions(),
                 playback=playback,
                 watch=watch,
                 todays_files=todays,
                 shows_added_files=shows_added,
                 exit=exit,
-                executor=executor,
-                gradebook=Gradebook(executor, setup.grader),
-                submit=usual_submit(run, turns[-1].native or turns[-1].read().actions, prompt),
                 advice=_live_line(run, job, setup),
             )
             outcome = aftermath.outcome()
             recording.details.grade = outcome.grade
             recording.details.outcome = structs.replace(outcome, grade=None)
     return Reran(recording.recorded(), playback.divergences)
+
+
+def _actions_in(turns: Sequence[Turn[CallReply]]) -> str:
+    return "\n".join(str(it) for turn in turns for it in turn.native or turn.read().actions)
 
 
 def _setup(
@@ -164,6 +161,8 @@ def _setup(
         start = snapshot.take(GitStore(), Path(setup.root), [home(), run.folder])
         setup, recorded = structs.replace(setup, start=start, origin=setup.root, grader=None), None
     if not setup.command:  # imported, reached by a standing proxy, or recorded by someone else
+        from reheard.replay.rescore.execute import logged_variables
+
         address = urlsplit(turns[0].call.url or "")
         variables = {"PATH": os.environ["PATH"], **{name: DUMMY + name for name in USUAL_KEYS}}
         # A stranger's URL is never sent the user's key.

@@ -7,7 +7,7 @@ work stays as it was recorded. A file that may be both is named, and the outcome
 
 import re
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -58,16 +58,20 @@ class TodaysFiles:
         _check_out(workspace, workspace.sandbox.start, self.throughout | self.at_start)
 
 
-def todays_files(setup: RunSetup, actions: str, leave_out: Sequence[Path]) -> TodaysFiles:
-    """Sorts out the files that the user has changed. `actions` is the text of the run's actions."""
+def todays_files(
+    setup: RunSetup, actions: Callable[[], str], leave_out: Sequence[Path]
+) -> TodaysFiles:
+    """Sorts out the files that the user has changed. `actions` gives the run's actions as text."""
     root = Path(setup.root)
     if not (setup.start and setup.launched_from and setup.origin == setup.root and root.is_dir()):
         return TodaysFiles()
     store = GitStore()
     today = snapshot.take(store, root, [home(), *leave_out, *map(Path, setup.secret_paths)])
+    if (today.tree, today.ignored_tree) == (setup.start.tree, setup.start.ignored_tree):
+        return TodaysFiles()
     then, now = _files(store, setup.start), _files(store, today)
-    by_run = changed(store.files(setup.start.tree), store.files(setup.end or setup.start.tree))
     end = store.files(setup.end) if setup.end else {}
+    by_run = changed(store.files(setup.start.tree), end) if setup.end else set()
     by_user = {it for it in changed(then, now) if it not in by_run or end.get(it) != now.get(it)}
     if not by_user:
         return TodaysFiles()
@@ -75,7 +79,7 @@ def todays_files(setup: RunSetup, actions: str, leave_out: Sequence[Path]) -> To
     entry, started = _entry_files(setup, references)
     loaded = references.closure(entry, references.imported_at_start)
     reached = references.closure(started, references.mentioned)
-    used = references.named(actions) | references.imported(actions)
+    used = references.named(actions()) | references.imported(actions())
     work = by_run | references.closure(used, references.imported)
     arguments = references.named(" ".join(setup.command)) - work
     tool = by_user & (reached | references.closure(arguments, references.mentioned))

@@ -1,7 +1,9 @@
 """Judges a rerun by the rules of `replay --execute`."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from functools import cached_property
 
 from reheard.lab.record.process import Exit
 from reheard.lab.rerun.todays_files import TodaysFiles, is_the_tools
@@ -10,7 +12,7 @@ from reheard.proxy.playback.matcher import Playback
 from reheard.replay.rescore.evidence import Trial, judge, limit_reached
 from reheard.replay.rescore.gradebook import Gradebook, Work
 from reheard.replay.rescore.grader_checks import grade_mismatch, grader_doubt
-from reheard.replay.rescore.submission import Submit, recorded_submission
+from reheard.replay.rescore.submission import Submit, recorded_submission, usual_submit
 from reheard.replay.stall import is_stall
 from reheard.replay.turns import Turn
 from reheard.sandbox.checkpoint import Checkpoint
@@ -37,11 +39,25 @@ class Aftermath:
     todays_files: TodaysFiles
     shows_added_files: bool
     exit: Exit
-    executor: Executor
-    gradebook: Gradebook
-    submit: Submit | None
     advice: str | None
     """The command that would go on with the real model."""
+
+    @cached_property
+    def executor(self) -> Executor:
+        stack, sandbox = self.watch.stack, self.watch.workspace.sandbox
+        copy = stack.enter_context(sandbox.fresh())
+        return stack.enter_context(closing(Executor(copy, self.watch.cache)))
+
+    @cached_property
+    def gradebook(self) -> Gradebook:
+        grader = self.watch.workspace.sandbox.setup.grader
+        assert grader is not None
+        return Gradebook(self.executor, grader)
+
+    @cached_property
+    def submit(self) -> Submit | None:
+        last = self.turns[-1]
+        return usual_submit(self.run, last.native or last.read().actions, self.watch.prompt)
 
     def outcome(self) -> Outcome:
         gradebook, playback, watch = self.gradebook, self.playback, self.watch

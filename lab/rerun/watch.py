@@ -1,22 +1,27 @@
 """Follows a rerun from outside. It sees no actions, only their effects between requests."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 from reheard.replay.rescore.evidence import Writes
+from reheard.replay.rescore.execute import open_cache
 from reheard.replay.rescore.interference import Interference
+from reheard.replay.rescore.tool_profile import opening_of
 from reheard.sandbox.checkpoint import Checkpoint
 from reheard.sandbox.isolation.shell import failed_attempts
 from reheard.sandbox.replay_cache import ReplayCache
 from reheard.sandbox.workspace import Workspace
+from reheard.traces.schema.call import Call
 
 
 @dataclass
 class Watch:
     workspace: Workspace
+    prompt: str
     cache: ReplayCache
     interference: Interference
     stack: ExitStack
@@ -33,6 +38,22 @@ class Watch:
     _attempts: int | None = None
     _changes: dict[str, str | None] | None = None
     _has_differed: bool = False
+
+    @classmethod
+    def start(
+        cls,
+        stack: ExitStack,
+        workspace: Workspace,
+        calls: Sequence[Call],
+        main_thread: int | None,
+        refusals: Callable[[], int],
+    ) -> Self:
+        """Begins to watch a rerun of the recorded `calls`, for as long as `stack` is open."""
+        sandbox, prompt = workspace.sandbox, opening_of(calls, main_thread)
+        reports = "\n".join(message.text for call in calls for message in call.latest_messages())
+        interference = Interference(sandbox, prompt, reports, sandbox.setup.variables)
+        cache = open_cache(stack, sandbox, is_shared=False)
+        return cls(workspace, prompt, cache, interference, stack, refusals)
 
     def attach(self, pid: int) -> None:
         """Opens the counters of the sandbox's network, which then outlast its processes."""

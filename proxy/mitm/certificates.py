@@ -6,6 +6,7 @@ The authority is made once for each user and is never installed: only a recorded
 import hashlib
 import ssl
 from collections.abc import Iterable, Mapping
+from functools import cache
 from pathlib import Path
 
 import certifi
@@ -44,11 +45,12 @@ class Trust:
 
     def for_tool(self) -> dict[str, str]:
         """Returns variables that add our authority to what the tool trusts."""
-        bundles = {}
+        bundles, roots = {}, self._roots()
+        bundle = cache(self._bundle)  # most are the same, and each is read and hashed
         for name in BUNDLE_VARIABLES:
-            usual = self._roots() if name in _REPLACING else []
+            usual = roots if name in _REPLACING else []
             own = [self._environment[name]] if self._environment.get(name) else usual
-            bundles[name] = self._bundle([*own, str(self._certificate)])
+            bundles[name] = bundle((*own, str(self._certificate)))
         return bundles
 
     def _roots(self) -> list[str]:

@@ -1,16 +1,20 @@
 """Passes bytes both ways once HTTP is over, as in a tunnel or a WebSocket."""
 
+from typing import TYPE_CHECKING
+
 from reheard.proxy.relay.link import Link
 from reheard.proxy.state import SERVER_CLOSED, TOOL_HUNG_UP, ProxyState, refusal_for
-from reheard.proxy.websocket import SocketTap
 from reheard.traces.schema.call import CallError
+
+if TYPE_CHECKING:
+    from reheard.proxy.websocket import SocketTap
 
 
 class Pipe:
     """Takes the links over. With no server, a recording answers the tool's WebSocket."""
 
     def __init__(
-        self, shared: ProxyState, tool: Link, server: Link | None, tap: SocketTap | None = None
+        self, shared: ProxyState, tool: Link, server: Link | None, tap: "SocketTap | None" = None
     ) -> None:
         """`tap` follows a WebSocket that carries model calls."""
         self._shared, self._tool, self._server, self._tap = shared, tool, server, tap

@@ -19,8 +19,9 @@ from contextlib import suppress
 from enum import Enum, auto
 from functools import partial
 from http import HTTPStatus
+from typing import TYPE_CHECKING
 
-from reheard.proxy import http, websocket
+from reheard.proxy import http
 from reheard.proxy.playback.response import played_response
 from reheard.proxy.relay.connector import Connector
 from reheard.proxy.relay.link import Link
@@ -31,6 +32,9 @@ from reheard.proxy.routing.url import Origin, Url
 from reheard.proxy.state import SERVER_CLOSED, TOOL_HUNG_UP, ProxyState, RefusedError, refusal_for
 from reheard.proxy.upstream_call import UpstreamCall
 from reheard.traces.schema.call import CallError
+
+if TYPE_CHECKING:
+    from reheard.proxy.websocket import SocketTap
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +74,7 @@ class Relay:
         """While WAITING or FORWARDING."""
         self._due: deque[tuple[float, bytes]] = deque()
         """While PLAYING: what is left to send."""
-        self._socket: websocket.SocketTap | None = None
+        self._socket: SocketTap | None = None
         """If the request asks for a WebSocket that is to carry model calls."""
 
     # What the links and the loop report
@@ -163,14 +167,17 @@ class Relay:
             shared.open_calls.add(self)
         else:
             shared.passed_by[url.origin.authority] += 1
-        is_socket = route.wire is not None and request.wants_websocket
-        self._socket = websocket.SocketTap(exchange) if is_socket else None
+        self._socket = None
+        if route.wire and request.wants_websocket:
+            from reheard.proxy import websocket
+
+            self._socket = websocket.SocketTap(exchange)
 
         is_played = shared.playback is not None and not shared.playback.is_live
         if shared.answers_itself(route):
             answer = shared.bridge.own_answer(request, url)
             self._emit(http.json_response(HTTPStatus.OK, answer, []))
-        elif is_played and is_socket:
+        elif is_played and self._socket:
             self._drop_server()
             self._emit(websocket.acceptance(request))
         elif is_played and (due := played_response(shared, request, url, route.wire, exchange)):
@@ -294,7 +301,7 @@ class Relay:
         elif not had_body and tap.exchange.arrivals:
             self._shared.stream_has_begun()
 
-    def _hand_to_pipe(self, socket: websocket.SocketTap | None) -> None:
+    def _hand_to_pipe(self, socket: "SocketTap | None") -> None:
         self._state = State.DONE
         pipe = Pipe(self._shared, self._tool, self._server, socket)
         if early := self._requests.surplus:
