@@ -28,14 +28,6 @@ class Background:
             job, future = self._jobs.get()
             if future.set_running_or_notify_cancel():
                 try:
-                    future.set_result(_uninterrupted(job))
+                    future.set_result(job())
                 except Exception as error:
                     future.set_exception(error)
-
-
-def _uninterrupted(job: Job) -> str | None:
-    while True:
-        try:
-            return job()
-        except KeyboardInterrupt:
-            continue  # Polars raises it in any thread, but Ctrl-C is the main thread's to handle

@@ -19,7 +19,7 @@ from reheard.proxy.relay.link import SocketLink
 from reheard.proxy.relay.relay import Relay
 from reheard.proxy.routing.tool_env import proxy_variables
 from reheard.proxy.state import ProxyState
-from reheard.traces.schema.call import CallError
+from reheard.traces.ingest.capture import RECORDING_ENDED
 
 # Python lets a busy thread hold the interpreter for 5 ms. A reply must not wait so long for the
 # recorder.
@@ -87,7 +87,8 @@ class Proxy:
 
     async def _serve(self) -> None:
         try:
-            if self.shared.playback is None:  # or live streams would stand still while it loads
+            # Loading it later would stall live streams. A playback may never need it.
+            if self.shared.playback is None:
                 self._connector.engine()
             self._listener = self._listener or self._listen()
             self.router.port = self._listener.getsockname()[1]
@@ -100,7 +101,7 @@ class Proxy:
         for server in self._servers:
             server.close()
         for call in list(self.shared.open_calls):
-            call.finish(CallError("cancelled", "the recording ended first"))
+            call.finish(RECORDING_ENDED)
         await self._connector.stop()
 
     def _listen(self) -> socket.socket:

@@ -24,9 +24,6 @@ from reheard.traces.schema.call import CallError
 
 log = logging.getLogger(__name__)
 
-TOOL_HUNG_UP = CallError("cancelled", "the tool hung up")
-SERVER_CLOSED = CallError("broken", "the server closed the connection before the reply ended")
-
 
 class RefusedError(Exception):
     def __init__(self, status: HTTPStatus, message: str) -> None:

@@ -10,7 +10,6 @@ from wsproto.connection import Connection, ConnectionState, ConnectionType
 from wsproto.events import CloseConnection, Event, Message, Ping, TextMessage
 from wsproto.utilities import ACCEPT_GUID
 
-from reheard.proxy.http import Request
 from reheard.proxy.playback.matcher import NoReplyError, Playback
 from reheard.traces.ingest.capture import Exchange
 from reheard.traces.ingest.socket_calls import SocketCalls
@@ -48,6 +47,7 @@ class SocketTap:
 
     def __init__(self, upgrade: Exchange) -> None:
         self.calls = SocketCalls(upgrade)
+        self._key = upgrade.request.header("sec-websocket-key")
         self._tool = _Messages(ConnectionType.SERVER)
         self._server = _Messages(ConnectionType.CLIENT)
 
@@ -60,6 +60,12 @@ class SocketTap:
         """Takes the server's bytes, and returns the calls that they end."""
         ended = (self.calls.from_server(one, time.time()) for one in self._server.feed(data))
         return list(filter(None, ended))
+
+    def acceptance(self) -> bytes:
+        """Returns the response with which a server would agree to the WebSocket."""
+        digest = sha1(self._key.encode() + ACCEPT_GUID, usedforsecurity=False).digest()
+        head = b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
+        return head + b"Sec-WebSocket-Accept: %s\r\n\r\n" % b64encode(digest)
 
     def play(self, playback: Playback, data: bytes) -> tuple[bytes, bool]:
         """Returns a recording's answer to the tool's bytes, and whether to close after it."""
@@ -85,10 +91,3 @@ class SocketTap:
                 events.append(frame.response())
                 closes |= isinstance(frame, CloseConnection)
         return b"".join(map(self._tool.connection.send, events)), closes
-
-
-def acceptance(request: Request) -> bytes:
-    """Returns the response with which a server agrees to a WebSocket."""
-    digest = sha1(request.header("sec-websocket-key").encode() + ACCEPT_GUID, usedforsecurity=False)
-    head = b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
-    return head + b"Sec-WebSocket-Accept: %s\r\n\r\n" % b64encode(digest.digest())

@@ -53,6 +53,5 @@ def serve(
         on_ready(proxy.router.address, base_urls(proxy.router) if settings.upstream else variables)
         while stop.asked_at is None:
             sleep(None)
-        signal.signal(signal.SIGINT, stop)  # in place of Polars', which would delay the next one
         recording.details.ended = "finished"
     return recording.recorded()

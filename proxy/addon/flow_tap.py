@@ -9,7 +9,7 @@ from mitmproxy.http import HTTPFlow, Message
 
 from reheard.common.jsonutil import loads_or_none
 from reheard.common.limits import MAX_BODY_BYTES
-from reheard.traces.ingest.capture import Exchange, Side
+from reheard.traces.ingest.capture import TOOL_HUNG_UP, Exchange, Side
 from reheard.traces.schema.call import CallError, Source
 from reheard.traces.wires import wire_for
 from reheard.traces.wires.recognize import is_for_a_model, may_be_for_a_model
@@ -99,7 +99,7 @@ def fault_of(flow: HTTPFlow) -> CallError:
     """Returns why a flow ended in an error."""
     message = flow.error.msg if flow.error else "the connection closed"
     if "client" in message.lower():  # mitmproxy says so in words alone
-        return CallError("cancelled", "the tool hung up")
+        return TOOL_HUNG_UP
     server = flow.server_conn
     was_sent = server.timestamp_tcp_setup and (server.timestamp_tls_setup or not server.tls)
     return CallError("broken" if was_sent else "unreachable", message)

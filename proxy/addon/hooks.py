@@ -12,6 +12,7 @@ from reheard.common.errors import ReheardError
 from reheard.common.text import counted
 from reheard.proxy.addon.flow_tap import FlowTap, fault_of
 from reheard.proxy.addon.open_run import OpenRun
+from reheard.traces.ingest.capture import RECORDING_ENDED, TOOL_HUNG_UP
 from reheard.traces.ingest.model_traffic import is_model_traffic
 from reheard.traces.ingest.socket_calls import SocketCalls
 from reheard.traces.schema.call import CallError
@@ -69,16 +70,15 @@ class Reheard:
 
     def websocket_end(self, flow: HTTPFlow) -> None:
         by_tool = flow.websocket is not None and flow.websocket.closed_by_client
-        self._close_socket(flow.id, CallError("cancelled", "the tool hung up") if by_tool else None)
+        self._close_socket(flow.id, TOOL_HUNG_UP if by_tool else None)
 
     def done(self) -> None:
         if self._run is None:
             return
-        fault = CallError("cancelled", "the recording ended first")
         for flow_id in list(self._taps):
-            self._finish(flow_id, fault)
+            self._finish(flow_id, RECORDING_ENDED)
         for flow_id in list(self._sockets):
-            self._close_socket(flow_id, fault)
+            self._close_socket(flow_id, RECORDING_ENDED)
         run, self._run = self._run.finish(), None
         calls = counted(run.summary.calls, "call")
         log.info("reheard: %s; run %s is in %s", calls, run.id, run.folder)

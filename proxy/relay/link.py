@@ -59,7 +59,7 @@ class SocketLink(asyncio.Protocol):
 
     def __init__(self, handler_for: Callable[[Link], Handler]) -> None:
         self.is_lost = self.was_reset = False
-        self._is_closed = False
+        self._is_closed = self._has_read_all = False
         self._transport: asyncio.Transport | None = None
         self._connecting: asyncio.Task[None] | None = None
         self._unsent: list[bytes] = []
@@ -88,7 +88,7 @@ class SocketLink(asyncio.Protocol):
                 self._transport.write_eof()
 
     def pause_reading(self, *, is_paused: bool) -> None:
-        if self._transport is None or self._transport.is_closing():
+        if self._transport is None or self._transport.is_closing() or self._has_read_all:
             return
         if is_paused:
             self._transport.pause_reading()
@@ -127,6 +127,7 @@ class SocketLink(asyncio.Protocol):
             self.handler.failed(error)
 
     def eof_received(self) -> bool:
+        self._has_read_all = True
         self._report(lambda: self.handler.ended(self))
         return True  # the handler may have more to write
 

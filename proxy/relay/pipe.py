@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING
 
 from reheard.proxy.relay.link import Link
-from reheard.proxy.state import SERVER_CLOSED, TOOL_HUNG_UP, ProxyState, refusal_for
+from reheard.proxy.state import ProxyState, refusal_for
+from reheard.traces.ingest.capture import SERVER_CLOSED, TOOL_HUNG_UP
 from reheard.traces.schema.call import CallError
 
 if TYPE_CHECKING:

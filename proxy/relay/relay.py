@@ -29,8 +29,9 @@ from reheard.proxy.relay.pipe import Pipe
 from reheard.proxy.relay.tunnel import TunnelStart
 from reheard.proxy.routing.router import NoRouteError
 from reheard.proxy.routing.url import Origin, Url
-from reheard.proxy.state import SERVER_CLOSED, TOOL_HUNG_UP, ProxyState, RefusedError, refusal_for
+from reheard.proxy.state import ProxyState, RefusedError, refusal_for
 from reheard.proxy.upstream_call import UpstreamCall
+from reheard.traces.ingest.capture import SERVER_CLOSED, TOOL_HUNG_UP
 from reheard.traces.schema.call import CallError
 
 if TYPE_CHECKING:
@@ -179,7 +180,7 @@ class Relay:
             self._emit(http.json_response(HTTPStatus.OK, answer, []))
         elif is_played and self._socket:
             self._drop_server()
-            self._emit(websocket.acceptance(request))
+            self._emit(self._socket.acceptance())
         elif is_played and (due := played_response(shared, request, url, route.wire, exchange)):
             self._state, self._due = State.PLAYING, due
             self._play()

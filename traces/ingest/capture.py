@@ -38,6 +38,9 @@ _KEPT_HEADER = re.compile(
 )
 WEBSOCKET = "WEBSOCKET"
 """The method of a call that came as a message on one."""
+TOOL_HUNG_UP = CallError("cancelled", "the tool hung up")
+SERVER_CLOSED = CallError("broken", "the server closed the connection before the reply ended")
+RECORDING_ENDED = CallError("cancelled", "the recording ended first")
 _PACE_POINTS = 32
 _ERROR_LENGTH = 1000
 
