@@ -1,14 +1,12 @@
 """WebSocket frames, read from the bytes that the relay passes on, or written from a recording."""
 
 import time
-from base64 import b64encode
 from collections.abc import Iterator
-from hashlib import sha1
 from http import HTTPStatus
 
 from wsproto.connection import Connection, ConnectionState, ConnectionType
 from wsproto.events import CloseConnection, Event, Message, Ping, TextMessage
-from wsproto.utilities import ACCEPT_GUID
+from wsproto.utilities import generate_accept_token
 
 from reheard.proxy.playback.matcher import NoReplyError, Playback
 from reheard.traces.ingest.capture import Exchange
@@ -47,7 +45,7 @@ class SocketTap:
 
     def __init__(self, upgrade: Exchange) -> None:
         self.calls = SocketCalls(upgrade)
-        self._key = upgrade.request.header("sec-websocket-key")
+        self._key = upgrade.request.header("sec-websocket-key").encode()
         self._tool = _Messages(ConnectionType.SERVER)
         self._server = _Messages(ConnectionType.CLIENT)
 
@@ -63,9 +61,8 @@ class SocketTap:
 
     def acceptance(self) -> bytes:
         """Returns the response with which a server would agree to the WebSocket."""
-        digest = sha1(self._key.encode() + ACCEPT_GUID, usedforsecurity=False).digest()
         head = b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
-        return head + b"Sec-WebSocket-Accept: %s\r\n\r\n" % b64encode(digest)
+        return head + b"Sec-WebSocket-Accept: %s\r\n\r\n" % generate_accept_token(self._key)
 
     def play(self, playback: Playback, data: bytes) -> tuple[bytes, bool]:
         """Returns a recording's answer to the tool's bytes, and whether to close after it."""

@@ -14,9 +14,8 @@ from msgspec import structs
 from provider import Provider, response, sse, streamed
 from wsproto.connection import Connection, ConnectionType
 from wsproto.events import TextMessage
+from wsproto.utilities import generate_accept_token
 
-from reheard.proxy.http import Request
-from reheard.proxy.websocket import acceptance
 from reheard.traces import Reply, ToolCall, Usage
 from reheard.traces.translate import TOOL_WIRES
 from reheard.traces.translate.base import Answer
@@ -79,7 +78,9 @@ def reply_to(prompt, command):
 
 
 def over_websocket(request, wire, command):
-    yield acceptance(Request(headers=list(request.headers.items())))
+    token = generate_accept_token(request.headers["sec-websocket-key"].encode())
+    upgrade = b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
+    yield upgrade + b"Sec-WebSocket-Accept: %s\r\n\r\n" % token
     socket, message, tools = Connection(ConnectionType.SERVER), "", ()
     while data := request.peer.recv(65536):
         socket.receive_data(data)
