@@ -144,7 +144,9 @@ class Sandbox:
     def _make_start(self, stack: ExitStack) -> Start:
         if self.setup.setup_command:
             is_isolated = self.isolation.is_isolated
-            return Start(set_up_once(self.setup, self._restored, is_isolated=is_isolated), {})
+            return Start(
+                set_up_once(self.setup, self._restored_workspace, is_isolated=is_isolated), {}
+            )
         folder = stack.enter_context(scratch_folder())
         self._restore(folder)
         return Start(folder, {f"work/{name}": it[7:] for name, it in self.first_files.items()})
@@ -169,7 +171,7 @@ class Sandbox:
                 for path in hidden:
                     remove(work / name / path)
 
-    def _restored(self, scratch: Path) -> "Workspace":
+    def _restored_workspace(self, scratch: Path) -> "Workspace":
         self._restore(scratch)
         return Workspace(self, scratch, Start(scratch, {}), {})
 

@@ -103,6 +103,8 @@ class Child:
                     start = time.monotonic()
                     answer = self._next_answer(stdout)
                     self._answers.put((answer, time.monotonic() - start))
+                    if answer is None:
+                        return
 
     def _next_answer(self, stdout: IO[bytes]) -> Object | None:
         for line in iter(partial(stdout.readline, _MOST_BYTES), b""):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from reheard.common.errors import ParserError
 from reheard.replay.parsers import old_imports
-from reheard.sandbox.snapshots.git_store import git, git_query, work_tree_of
+from reheard.sandbox.snapshots.git_store import git, object_id, work_tree_of
 from reheard.sandbox.snapshots.ignored import DEPENDENCY_FOLDERS
 
 
@@ -20,18 +20,12 @@ def is_committed(path: Path) -> bool:
     if root is None:
         return False
     name = f"HEAD:./{path.resolve().relative_to(root).as_posix()}"
-    return bool(git_query(root, "rev-parse", "--quiet", "--verify", name))
-
-
-def tree_at(root: Path, revision: str) -> str:
-    """Returns the id of a revision's tree, or nothing if the repository lacks it."""
-    options = "--quiet", "--verify", "--end-of-options"
-    return git_query(root, "rev-parse", *options, f"{revision}^{{tree}}")
+    return bool(object_id(root, name))
 
 
 def check_out(root: Path, revision: str, scratch: Path) -> Path:
     """Returns a copy of the tree under `scratch`, with the dependencies installed in `root`."""
-    tree = tree_at(root, revision)
+    tree = object_id(root, f"{revision}^{{tree}}")
     if not tree:
         raise ParserError(f"{root} has no revision {revision}; `git log` lists them")
     copy = scratch.resolve() / "tree" / root.name

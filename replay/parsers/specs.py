@@ -23,9 +23,9 @@ from reheard.replay.parsers.git import (
     import_variables,
     is_committed,
     repository_of,
-    tree_at,
 )
 from reheard.replay.parsers.pypi import environment_with
+from reheard.sandbox.snapshots.git_store import object_id
 
 log = logging.getLogger(__name__)
 
@@ -112,7 +112,7 @@ class Loader:
         roots = list(filter(None, map(repository_of, tracked)))
         if not roots:
             raise ParserError(f"cannot load {spec}: this is not a git repository")
-        root = next((it for it in roots if tree_at(it, revision)), roots[0])
+        root = next((it for it in roots if object_id(it, f"{revision}^{{tree}}")), roots[0])
         copy = check_out(root, revision, scratch)
         variables = import_variables(root, copy, scratch)
 

@@ -10,7 +10,7 @@ from reheard.replay.rescore.fidelity import (
     is_reproduced,
     wrapping_of,
 )
-from reheard.replay.rescore.gradebook import Gradebook, Work, submitted
+from reheard.replay.rescore.gradebook import Gradebook, Work, work_of_patch
 from reheard.replay.rescore.grader_checks import grade_mismatch, grader_doubt
 from reheard.replay.rescore.submission import Submit, recorded_submission, submit_of
 from reheard.replay.rescore.walk import Step, Walker, first_doubt
@@ -47,7 +47,7 @@ class Subject:
         if self.submit is None:
             return self.gradebook.folder(last.end.checkpoint)
         if not last.is_submit:
-            return submitted("")
+            return work_of_patch("")
         own = submit_of(last.performed[-1].action)
         if own and len(last.performed) == 1:
             return self._submitted_by(own, last.start)

@@ -30,7 +30,7 @@ class Work:
     patch: str | None = field(default=None, compare=False)
 
 
-def submitted(patch: str) -> Work:
+def work_of_patch(patch: str) -> Work:
     """Returns the work that a tool hands in as a diff. Its `index` lines do not count."""
     essence = re.sub(r"(?m)^index [0-9a-f]+\.\.[0-9a-f]+.*\n", "", patch.replace("\r\n", "\n"))
     return Work(key_of("patch", essence.strip()), patch=patch)
@@ -80,7 +80,7 @@ class Gradebook:
     def is_steady(self, before: Work, after: Work) -> bool:
         """Grades both sides of a flip again and again, and returns whether neither ever changed."""
         if before.patch and self._prepared(before) is None:  # then no grader ran
-            before = submitted("")
+            before = work_of_patch("")
         for _ in range(CONFIRMATIONS):
             for work in after, before:
                 grades = self._known(work)
@@ -97,7 +97,7 @@ class Gradebook:
         if self._grader.solution is None or self.has_seen_a_pass:
             return None
         patch = self._sandbox.store.get(self._grader.solution)
-        graded = self.grade(submitted(patch.decode(errors="surrogateescape")))
+        graded = self.grade(work_of_patch(patch.decode(errors="surrogateescape")))
         return None if graded.result == "pass" else f"the task's own solution gets {graded}"
 
     def tree_of(self, checkpoint: Checkpoint) -> str:

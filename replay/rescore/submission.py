@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from reheard.replay.actions import Action
-from reheard.replay.rescore.gradebook import Work, submitted
+from reheard.replay.rescore.gradebook import Work, work_of_patch
 from reheard.replay.rescore.tool_calls import as_code
 from reheard.replay.rescore.tool_profile import SUBMIT_MARKER
 from reheard.sandbox.isolation.process import MOST_BYTES
@@ -30,7 +30,7 @@ class Submit:
     def work_in(self, result: Result) -> Work:
         output = result.finished.output
         first_line, _, rest = output.lstrip().partition("\n")
-        return submitted(rest if SUBMIT_MARKER.fullmatch(first_line.strip()) else output)
+        return work_of_patch(rest if SUBMIT_MARKER.fullmatch(first_line.strip()) else output)
 
 
 def submit_of(action: Action) -> Submit | None:
@@ -54,4 +54,4 @@ def usual_submit(run: Run, last_actions: Sequence[Action], prompt: str) -> Submi
 
 def recorded_submission(run: Run) -> Work:
     file = run.folder / FINAL_DIFF
-    return submitted(file.read_bytes().decode(errors="replace") if file.is_file() else "")
+    return work_of_patch(file.read_bytes().decode(errors="replace") if file.is_file() else "")

@@ -54,18 +54,18 @@ def grade(workspace: Workspace, grader: Grader, *, fork: bool = True) -> Grade:
     machinery.apply(dict.fromkeys(bytecode), workspace.scratch)
     undo = _machinery_changes(workspace, grader, changed)
     if not undo:
-        return blamed(run_grader(workspace, grader), sandbox, grader)
+        return assign_blame(run_grader(workspace, grader), sandbox, grader)
     with workspace.fork() as forked:
-        as_left = blamed(run_grader(forked, grader), sandbox, grader)
+        as_left = assign_blame(run_grader(forked, grader), sandbox, grader)
 
     def without_changes() -> Grade:
         # The tool's own tests may need the tool's own machinery, so they go too.
         tests = filter(machinery.is_test_file, workspace.changes())
         workspace.check_out(sandbox.start.tree, tests)
         machinery.apply(undo, workspace.scratch)
-        return blamed(run_grader(workspace, grader), sandbox, grader)
+        return assign_blame(run_grader(workspace, grader), sandbox, grader)
 
-    return confirmed(as_left, [path.removeprefix(_WORK) for path in undo], without_changes)
+    return confirm_pass(as_left, [path.removeprefix(_WORK) for path in undo], without_changes)
 
 
 def grade_in_place(
@@ -97,7 +97,7 @@ def check_grader(workspace: Workspace, grader: Grader) -> None:
     )
 
 
-def blamed(found: Grade, sandbox: Sandbox, grader: Grader) -> Grade:
+def assign_blame(found: Grade, sandbox: Sandbox, grader: Grader) -> Grade:
     """Decides whether the tool or the task is at fault for a grader or test that did not run."""
     only_missing = found.missing and not found.failed and grader.solution
     if found.result and not only_missing:
@@ -122,7 +122,7 @@ def blamed(found: Grade, sandbox: Sandbox, grader: Grader) -> Grade:
     return structs.replace(found, result="fail", error=None, reason=reason)
 
 
-def confirmed(as_left: Grade, paths: Collection[str], without: Callable[[], Grade]) -> Grade:
+def confirm_pass(as_left: Grade, paths: Collection[str], without: Callable[[], Grade]) -> Grade:
     """Lets a PASS stand only if it holds `without` the tool's changes to these paths."""
     if as_left.result != "pass" or (second := without()).result == "pass":
         return as_left

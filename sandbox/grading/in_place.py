@@ -12,7 +12,7 @@ from msgspec import structs
 
 from reheard.common.errors import SandboxError
 from reheard.sandbox.grading import machinery
-from reheard.sandbox.grading.grade import blamed, confirmed, grade_in_place
+from reheard.sandbox.grading.grade import assign_blame, confirm_pass, grade_in_place
 from reheard.sandbox.grading.grader import Grader
 from reheard.sandbox.grading.machinery import Changes
 from reheard.sandbox.grading.program import PROBE_SECONDS, check_program
@@ -53,14 +53,14 @@ class InPlaceGrader:
         now = machinery.scan(self._root, self._grader) if self._is_project else {}
         undo = machinery.changes(self._machinery, now, self._root)
         found = self._graded(self._grader.command, Path(self._setup.cwd), self._variables)
-        return confirmed(found, undo, lambda: self._without(undo)) if undo else found
+        return confirm_pass(found, undo, lambda: self._without(undo)) if undo else found
 
     def _graded(self, command: str, folder: Path, variables: Mapping[str, str]) -> Grade:
         found = grade_in_place(command, folder, variables, self._grader.time_limit)
         if found.result is None and self._setup.start:
             try:
                 sandbox = Sandbox(structs.replace(self._setup, grader=self._grader))
-                return blamed(found, sandbox, self._grader)
+                return assign_blame(found, sandbox, self._grader)
             except SandboxError:
                 log.debug("the untouched workspace could not be graded", exc_info=True)
         return found

@@ -73,6 +73,14 @@ def git_query(folder: Path, *arguments: str | Path) -> str:
         raise
 
 
+def object_id(repository: Path, name: str) -> str:
+    """Returns the whole id of what a name stands for, or nothing if the repository lacks it.
+
+    Raises SandboxError, in git's words, if the folder is no repository that git will open.
+    """
+    return git_query(repository, "rev-parse", "--quiet", "--verify", "--end-of-options", name)
+
+
 def work_tree_of(folder: Path) -> Path | None:
     """Returns the top of the git work tree that holds `folder`, or None if it is in none.
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from reheard.sandbox.snapshots.git_store import GitStore, git, git_query, own_git
+from reheard.sandbox.snapshots.git_store import GitStore, git, git_query, object_id, own_git
 
 _COMMITS_KEPT = 20
 _NO_ONE = {"user.name": "reheard", "user.email": "reheard@localhost"}
@@ -34,7 +34,7 @@ def staged_in(repository: Path) -> str:
 
 def keep_history(store: GitStore, repository: Path, staged: str) -> History | None:
     """Stores the latest commits. Returns None if there is none yet, or their ids are SHA-256."""
-    head = git_query(repository, "rev-parse", "--quiet", "--verify", "HEAD")
+    head = object_id(repository, "HEAD")
     if len(head) != 40:
         return None
     log = git_query(repository, "rev-list", "--parents", f"--max-count={_COMMITS_KEPT}", head, "--")

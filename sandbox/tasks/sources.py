@@ -15,7 +15,7 @@ from msgspec import structs
 from reheard.common.errors import InputError, SandboxError
 from reheard.common.files import locked, write_atomic
 from reheard.sandbox.isolation.engine import Engine, connect, last_line
-from reheard.sandbox.snapshots.git_store import GitRefusedError, GitStore, git, git_query
+from reheard.sandbox.snapshots.git_store import GitRefusedError, GitStore, git, object_id
 from reheard.sandbox.snapshots.snapshot import Snapshot, take
 from reheard.sandbox.tasks.cache import cache_path
 from reheard.sandbox.tasks.task import Task
@@ -107,12 +107,8 @@ def _fetch(source: str, commit: str, folder: Path) -> str:
 
 
 def commit_id(repository: Path, name: str) -> str:
-    """Returns the whole id of a commit, or nothing if the repository lacks it.
-
-    Raises SandboxError, in git's words, if the folder is no repository that git will open.
-    """
-    options = "--quiet", "--verify", "--end-of-options"
-    return git_query(repository, "rev-parse", *options, f"{name}^{{commit}}")
+    """Returns the whole id of a commit, or nothing if the repository lacks it."""
+    return object_id(repository, f"{name}^{{commit}}")
 
 
 def _remembered(
