@@ -8,7 +8,7 @@ import polars as pl
 from reheard.analysis.cache import Frames, Progress, Terms, cached_frames, source_files
 from reheard.analysis.duplicates import duplicates_in, without_rows
 from reheard.analysis.prices.own import OwnPrice, usual_prices
-from reheard.analysis.rows import CallRow, RowReader, Rows, RunRow, run_row
+from reheard.analysis.rows import CallRow, RowReader, Rows, RunRow, as_unicode, run_row
 from reheard.analysis.schema import frame_of, schema_of
 from reheard.analysis.what_if import WhatIf
 from reheard.traces.schema.call import CallStats
@@ -81,7 +81,8 @@ def _runs_frame(rows: Sequence[RunRow]) -> pl.DataFrame:
 
 
 def _with_folders(facts: pl.DataFrame, runs: Sequence[Run]) -> pl.DataFrame:
-    return facts.insert_column(2, pl.Series("folder", [run.location for run in runs], pl.String))
+    folders = [as_unicode(run.location) for run in runs]
+    return facts.insert_column(2, pl.Series("folder", folders, pl.String))
 
 
 def _wide_frame(batch: Sequence[tuple[int, CallStats, CallRow]]) -> pl.DataFrame:

@@ -86,13 +86,18 @@ class _CallAndReplyId(CallStats, frozen=True, kw_only=True, gc=False):
     reply: _ReplyId | None = None
 
 
+def as_unicode(text: str) -> str:
+    """Spells out the bytes of a file's name that are not UTF-8, which no table can hold."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def run_row(run: Run) -> RunRow:
     summary = run.summary
     ended: str | None = "cut short" if summary.cut_short else summary.ended
     if ended is None and summary.source != "imported" and summary.started:
         ended = "recording"
     return RunRow(
-        summary.id,
+        as_unicode(summary.id),
         summary.tool,
         summary.model,
         summary.task,
@@ -115,7 +120,8 @@ class RowReader:
 
     def rows(self, run: Run) -> Rows:
         """Returns the rows of a run and of its calls."""
-        return Rows(run_row(run), [row for _, row in self.calls(run)], run.notices)
+        facts, calls = run_row(run), [row for _, row in self.calls(run)]
+        return Rows(facts, calls, list(map(as_unicode, run.notices)))
 
     def calls(self, run: Run) -> Iterator[tuple[CallStats, CallRow]]:
         """Yields each model call as it was priced, and its row."""

@@ -60,7 +60,10 @@ class Pricer:
         model, is_free = _priced_model(call.model, asked)
         dollars, price_list, is_whole = None, None, True
         if usage and model is not None:
-            dollars, price_list, is_whole = self._by_the_list(call, usage, model)
+            try:
+                dollars, price_list, is_whole = self._by_the_list(call, usage, model)
+            except OverflowError:  # a time at either end of the calendar has no price
+                dollars = None
         if is_free and price_list != "yours":
             return 0.0, "free"
         if dollars is None:
@@ -78,13 +81,12 @@ class Pricer:
             self._pass(call, usage, one, one.model or model, at, is_first=number == 0)
             for number, one in enumerate(usage.passes)
         ]
-        price_list = next(filter(None, (name for _, name, _ in charges)), None)
-        if any(dollars is None for dollars, _, _ in charges):
+        amounts, lists, wholes = zip(*charges, strict=True)
+        price_list = next(filter(None, lists), None)
+        if None in amounts:
             return None, price_list, False
-        owed = (
-            it[0] or 0.0 for it, one in zip(charges, usage.passes, strict=True) if not one.waived
-        )
-        return sum(owed, 0.0), price_list, all(is_whole for _, _, is_whole in charges)
+        owed = (it for it, one in zip(amounts, usage.passes, strict=True) if not one.waived)
+        return sum(owed, 0.0), price_list, all(wholes)
 
     def _pass(
         self,

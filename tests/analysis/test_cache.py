@@ -194,6 +194,12 @@ def test_a_count_that_fits_no_table_costs_its_line_alone(caplog):
     assert "line 1 is damaged" in caplog.text
 
 
+def test_a_folder_whose_name_is_not_utf8_is_billed(reads):
+    odd = Path("runs/05").rename(os.fsdecode(b"runs/\xff"))
+    (odd / "summary.json").write_text("damaged")
+    assert bill().total().calls == bill().by_run()["calls"].sum() == 24
+
+
 def test_wasted_rounds_are_those_of_the_audit_and_are_cached(reads):
     conversation("runs/05b", ["Let me start by exploring the repository."])
     runs = find_runs("runs")

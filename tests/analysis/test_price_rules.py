@@ -164,6 +164,13 @@ def test_embeddings_are_priced():
     assert spend_on("https://api.openai.com/v1/embeddings", reply, request).cost_usd == 0.02
 
 
+@pytest.mark.parametrize("started", ["9999-12-31T23:00:00Z", "0001-01-01T00:00:00+05:00"])
+def test_a_call_at_an_end_of_the_calendar_has_no_price(started):
+    run = conversation("a", ["One."])
+    run.trace.write_text(json.dumps(json.loads(run.trace.read_text()) | {"started": started}))
+    assert Bill([run]).total().unpriced_calls == 1
+
+
 def test_times_with_other_offsets_are_read_as_the_same_moments():
     run = conversation("a", ["One.", "Two.", "Three."])
     times = "2026-03-01T23:30:00Z", "2026-03-02T04:30:00+05:00", "2026-03-01T23:30:00"
