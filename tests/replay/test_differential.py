@@ -75,8 +75,9 @@ def retrying(number):
     chance = random.Random(f"{SEED}-retry-{number}")
     edits = [FIX, "echo ')' >> calc.py"]
     edits += [f"echo 'def half(n): return n {sign} 2' > calc.py" for sign in "/*-"]
-    replies = [block(chance.choice(SHELL["looks"])), dropped(chance.choice(edits))]
-    replies += [Retry(block(chance.choice(edits))), block(chance.choice(SHELL["looks"]))]
+    edit, looks = chance.choice(edits), SHELL["looks"]
+    retry = Retry(block(chance.choice([edit, chance.choice(edits)])))
+    replies = [block(chance.choice(looks)), dropped(edit), retry, block(chance.choice(looks))]
     return Story(replies, "fresh", chance.choice(list(STYLES)), PROJECT, name=f"story-{number}")
 
 

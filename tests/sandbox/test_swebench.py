@@ -67,11 +67,13 @@ def test_an_instances_own_image_script_and_parser_are_used():
         ({"log_parser": "parse_log_new"}, [], "cannot read parse_log_new logs"),
         ({"base_commit": None}, [], "missing required field `base_commit`"),
         ({"instance_id": "../x"}, [], "cannot name a folder"),
-        ({}, ["--no-image", "--repo", "pallets/flask=."], "lacks abc"),
+        ({}, ["--no-image", "--repo", "pallets/flask=clone"], "lacks abc"),
+        ({}, ["--no-image", "--repo", "pallets/flask=."], "not a git repository"),
         ({}, ["--no-image", "--repo", "pallets/flsk=."], "the instances are of pallets/flask"),
     ],
 )
 def test_nothing_is_guessed(changes, options, cause):
+    commit_all(write("clone/a", "").parent)
     said = reheard("tasks", instances(**changes), *options, code=2).stderr
     assert (cause in said, Path("tasks").exists()) == (True, False), said
 
