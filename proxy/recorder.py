@@ -1,10 +1,11 @@
 """Parses and stores finished exchanges on a thread of its own, away from the tool's traffic."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from queue import Queue
-from threading import Event, Lock, Thread
+from threading import Lock, Thread
 
 from reheard.common.errors import ReheardError
 from reheard.traces.ingest.capture import Exchange, capture
@@ -16,7 +17,6 @@ log = logging.getLogger(__name__)
 
 # When this many wait, traffic is slowed. So a kill loses no call that ended 100 ms before.
 _BACKLOG = 8
-_LONGEST_HOLD_SECONDS = 0.005
 
 
 class Recorder:
@@ -33,34 +33,19 @@ class Recorder:
         self.lock = Lock()
         """Held while the redactor is in use, which is not made for two threads."""
         self._redactor, self._writer_for, self._on_new_secret = redactor, writer_for, on_new_secret
-        self._waiting: Queue[Exchange | None] = Queue(_BACKLOG)
-        self._may_store = Event()
-        self._may_store.set()
+        self._waiting: Queue[tuple[float, Exchange] | None] = Queue(_BACKLOG)
+        """Each with the time from which it may be stored."""
         self._thread: Thread | None = None
 
     def start(self, on_call: Callable[[Call], None] | None = None) -> None:
         self._thread = Thread(target=self._work, args=(on_call,), daemon=True)
         self._thread.start()
 
-    def submit(self, exchange: Exchange) -> None:
-        if self._waiting.full():
-            self.release()
-        self._waiting.put(exchange)
-
-    def hold(self) -> None:
-        """Puts off storing the next call until `release`, or for a moment, unless others wait.
-
-        Storing competes for the interpreter with the request that a tool sends at once.
-        """
-        if self._waiting.empty():
-            self._may_store.clear()
-
-    def release(self) -> None:
-        self._may_store.set()
+    def submit(self, exchange: Exchange, *, delay: float = 0) -> None:
+        self._waiting.put((time.monotonic() + delay, exchange))
 
     def catch_up(self) -> None:
         """Returns once all that was submitted so far is written."""
-        self.release()
         self._waiting.join()
 
     def stop(self) -> None:
@@ -70,9 +55,9 @@ class Recorder:
             self._thread.join()
 
     def _work(self, on_call: Callable[[Call], None] | None) -> None:
-        while (exchange := self._waiting.get()) is not None:
-            self._may_store.wait(_LONGEST_HOLD_SECONDS)
-            self.release()
+        for due, exchange in iter(self._waiting.get, None):
+            if (wait := due - time.monotonic()) > 0:
+                time.sleep(wait)
             call = None
             with _surviving("a call could not be written to the trace"), self.lock:
                 call = self._store(exchange)

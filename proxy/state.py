@@ -24,6 +24,9 @@ from reheard.traces.schema.call import CallError
 
 log = logging.getLogger(__name__)
 
+# Storing a call competes for the interpreter with a request that the tool sends at once.
+_GIVE_WAY_SECONDS = 0.002
+
 
 class RefusedError(Exception):
     def __init__(self, status: HTTPStatus, message: str) -> None:
@@ -81,14 +84,9 @@ class ProxyState:
 
     def record(self, exchange: Exchange) -> None:
         if self.recorder:
-            if not (self.over_budget or self.playback):  # there a request waits for our own work
-                self.recorder.hold()
-            self.recorder.submit(exchange)
-
-    def stream_has_begun(self) -> None:
-        """The tool has a first piece to work on, so this is the time to store earlier calls."""
-        if self.recorder:
-            self.recorder.release()
+            # A limit waits for the call to be stored, and a playback has no model to wait for.
+            delay = 0 if self.over_budget or self.playback else _GIVE_WAY_SECONDS
+            self.recorder.submit(exchange, delay=delay)
 
     def route(self, request: Request, tunnel: Origin | None) -> Route:
         """Returns where a request goes. Raises NoRouteError or RefusedError."""

@@ -281,7 +281,6 @@ class Relay:
         self._tool.write(data)
         if (tap := self._tap) is None:
             return
-        had_body = bool(tap.exchange.arrivals)
         try:
             tap.feed(data)
         except http.MalformedError as error:
@@ -299,8 +298,6 @@ class Relay:
             self._state = State.IDLE
             if not tap.keep_alive or self._requests.surplus is not None:
                 self._hang_up()
-        elif not had_body and tap.exchange.arrivals:
-            self._shared.stream_has_begun()
 
     def _hand_to_pipe(self, socket: "SocketTap | None") -> None:
         self._state = State.DONE
