@@ -1,6 +1,7 @@
 # Each target does its own set-up, inside .venv and .tools.
 UV := $(shell command -v uv || echo .tools/uv/bin/uv)
 BIN := .venv/bin
+BIOME := npx --yes @biomejs/biome@2.6.12
 # A worker that runs out of tests takes over some of another's, since their times differ widely.
 PARALLEL := --numprocesses 3 --dist worksteal
 
@@ -30,6 +31,7 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIOME) check --error-on-warnings
 
 # The third-party agents and parsers that some tests run.
 tools: install

@@ -85,8 +85,9 @@ class Bill:
         """
         self.runs, self._what_if, self._count_reruns = runs, what_if or WhatIf(), count_reruns
         self.prices, self._timezone = usual_prices() if prices is None else prices, timezone
-        self._facts, calls = billed_frames(runs, self.prices, self._what_if, progress)
-        duplicates = duplicates_in(calls, self._facts)
+        self.facts, calls = billed_frames(runs, self.prices, self._what_if, progress)
+        """`facts` has a row for each run, in the order of `runs`."""
+        duplicates = duplicates_in(calls, self.facts)
         self._calls, self._duplicates = without_rows(calls, duplicates), len(duplicates)
         self._undated = 0
 
@@ -158,7 +159,7 @@ class Bill:
         labelled = [key for key in keys if self._is_label(key)]
         own = [key for key in keys if key not in labelled]
         wanted = dict.fromkeys(["result", "is_rerun", *(key for key in own if key in _RUN_KEYS)])
-        facts = self._facts.select(*wanted, *map(self._label, labelled))
+        facts = self.facts.select(*wanted, *map(self._label, labelled))
         calls = self._calls.with_columns(pl.lit(fact).gather("run_index") for fact in facts)
         day = pl.col("started").dt.convert_time_zone(self._timezone).dt.date()
         for key, format in _PERIODS.items():
@@ -215,7 +216,7 @@ class Bill:
         """Returns a row for each run, the oldest first, whether or not it made a call."""
         spend = self._calls.group_by("run_index").agg(SPEND).collect()
         return (
-            self._facts.join(spend, on="run_index", how="left")
+            self.facts.join(spend, on="run_index", how="left")
             .with_columns(pl.col("calls", "unpriced_calls").fill_null(0))
             .sort("started", "run_index")
             .drop("run_index", "labels")
@@ -245,10 +246,10 @@ class Bill:
         if self._duplicates:
             repeats = counted(self._duplicates, "call")
             notes.append(f"Counted once, since a fork or a recording has them too: {repeats}.")
-        if unlogged := int(self._facts["unlogged_tokens"].sum()):
+        if unlogged := int(self.facts["unlogged_tokens"].sum()):
             amount = counted(unlogged, "token")
             notes.append(f"Left out, since the tool counted them but logged no call: {amount}.")
-        if lost := int(self._facts["lost_calls"].sum()):
+        if lost := int(self.facts["lost_calls"].sum()):
             notes.append(
                 f"Left out, since the trace could not be written: {counted(lost, 'call')}."
             )
@@ -269,7 +270,7 @@ class Bill:
 
     @cached_property
     def _labels(self) -> dict[str, list[str | None]]:
-        given = self._facts.select("run_index", "labels").explode("labels").unnest("labels")
+        given = self.facts.select("run_index", "labels").explode("labels").unnest("labels")
         values: dict[str, list[str | None]] = defaultdict(lambda: [None] * len(self.runs))
         for index, name, value in given.drop_nulls().iter_rows():
             values[name][index] = value

@@ -20,6 +20,7 @@ from reheard.cli.commands import (
     cost,
     delete,
     demo,
+    diff,
     export,
     grid,
     import_,
@@ -28,8 +29,11 @@ from reheard.cli.commands import (
     report,
     rerun,
     runs,
+    search,
     serve,
+    show,
     tasks,
+    view,
 )
 from reheard.cli.views import notices
 
@@ -124,6 +128,10 @@ for command in (
     addon.addon,
     import_.import_,
     runs.runs,
+    view.view,
+    show.show,
+    diff.diff,
+    search.search,
     analyze.analyze,
     audit.audit,
     replay.replay,

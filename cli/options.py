@@ -96,7 +96,7 @@ prices = click.option(
 )
 
 
-def zone(ctx: click.Context, param: click.Parameter, value: str) -> str:
+def _zone(ctx: click.Context, param: click.Parameter, value: str) -> str:
     """Returns a time zone's proper name, given it in any letter case."""
     if value.upper() == "UTC":
         return "UTC"
@@ -112,6 +112,16 @@ def zone(ctx: click.Context, param: click.Parameter, value: str) -> str:
     nearest = get_close_matches(value.lower(), names, 1)
     example = names[nearest[0]] if nearest else "Europe/Berlin"
     raise click.BadParameter(f"{value} is no time zone; write it as {example}")
+
+
+timezone = click.option(
+    "--timezone",
+    default="UTC",
+    is_eager=True,
+    callback=_zone,
+    metavar="ZONE",
+    help="Where days begin, such as Europe/Berlin.  [default: UTC]",
+)
 
 
 def moment(ctx: click.Context, param: click.Parameter, value: str | None) -> datetime | None:
@@ -170,6 +180,7 @@ def _runs_starting(ctx: click.Context, param: click.Parameter, typed: str) -> li
 
 
 run_name = click.argument("name", metavar="RUN", shell_complete=_runs_starting)
+two_run_names = click.argument("names", nargs=2, metavar="RUN RUN", shell_complete=_runs_starting)
 
 
 def pairs(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:

@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 
 import pytest
 import trustme
+from browser import chromium
 from hypothesis import HealthCheck, settings
 from provider import Provider
 from support import PROJECT
@@ -101,3 +102,9 @@ def corpus():
 def bubblewrap():
     if not shutil.which("bwrap"):
         pytest.skip("install bubblewrap")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as started:
+        yield started

@@ -29,14 +29,7 @@ if TYPE_CHECKING:
 )
 @click.option("--since", callback=options.moment, metavar="TIME", help="Such as 2026-03-31 or 7d.")
 @click.option("--until", callback=options.moment, metavar="TIME", help="A day counts whole.")
-@click.option(
-    "--timezone",
-    default="UTC",
-    is_eager=True,
-    callback=options.zone,
-    metavar="ZONE",
-    help="Where days begin, such as Europe/Berlin.  [default: UTC]",
-)
+@options.timezone
 @click.option(
     "--where", multiple=True, callback=options.pairs, metavar="KEY=VALUE", help="Only such calls."
 )

@@ -1,5 +1,7 @@
 """`record`."""
 
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import click
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     default=True,
     help="Keep no copy of the workspace.",
 )
+@click.option("--view", is_flag=True, help="Watch the run in a browser.")
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
 def record(
     settings: "Settings",
@@ -38,6 +41,7 @@ def record(
     task: "Task | None",
     grade: str | None,
     snapshot: bool,
+    view: bool,
 ) -> None:
     """Run a tool, and record its model calls.
 
@@ -62,7 +66,12 @@ def record(
         sandbox=sandbox,
         snapshot=snapshot,
     )
-    with notices.held():
-        recorded = lab.record(job, settings)
-    print_outcome(recorded)
+    with ExitStack() as stack:
+        if view:
+            from reheard.cli.views.viewer import viewing
+
+            settings = replace(settings, on_start=stack.enter_context(viewing()))
+        with notices.held():
+            recorded = lab.record(job, settings)
+        print_outcome(recorded)
     raise click.exceptions.Exit(recorded.exit_code)

@@ -7,6 +7,7 @@ import click
 
 from reheard.cli import options
 from reheard.cli.output_option import output_file
+from reheard.cli.page_options import LoadChange, with_parser_change
 from reheard.cli.views import notices
 
 if TYPE_CHECKING:
@@ -16,35 +17,32 @@ if TYPE_CHECKING:
 @click.command()
 @options.run_names(required=True)
 @output_file(default="report.html", show_default=True)
-@click.option("--parser", metavar="SPEC", help="Also show the rounds that this parser changes.")
-@click.option("--baseline", metavar="SPEC", help="As for replay.")
-@options.python
 @options.prices
+@options.timezone
+@with_parser_change
 def report(
     names: tuple[str, ...],
     output: Path,
-    parser: str | None,
-    baseline: str | None,
-    python: str | None,
     prices: "list[OwnPrice]",
+    timezone: str,
+    load_change: LoadChange,
 ) -> None:
-    """Write one HTML page to read and share. It works offline.
+    """Write the viewer's pages as one HTML file to share. It works offline.
 
     \b
       reheard report runs/ -o report.html
     """
-    from reheard.analysis.report import render
     from reheard.cli.views.cost import bill_of
-    from reheard.lab.replay import replay
-    from reheard.replay.audit import audit
+    from reheard.common.text import counted
     from reheard.traces.store.find import find_runs
+    from reheard.viewer.report import MOST_BYTES, write_report
 
-    runs, replays = find_runs(*names), []
-    if parser or baseline:
-        replayed = replay(
-            runs, parser or "builtin", baseline, python=python, progress=notices.progress
-        )
-        replays = list(replayed.results)
-    found = notices.map_with_progress(audit, runs, "Auditing")
-    output.write_text(render(bill_of(runs, prices), found, replays), encoding="utf-8")
+    runs = find_runs(*names)
+    change = load_change(lambda: runs, prices)
+    left_out = write_report(output, bill_of(runs, prices), change, timezone, notices.progress)
     notices.notice(f"wrote {output}")
+    if left_out:
+        notices.notice(
+            f"a report holds {MOST_BYTES >> 20} MB of rounds, so it has only the figures of "
+            f"{counted(left_out, 'run')}; `reheard view` shows all"
+        )

@@ -61,6 +61,8 @@ class Settings:
     labels: dict[str, str] = field(default_factory=dict)
     listed: bool = True
     """Whether a run in `out` also counts as one of the store's."""
+    on_start: Callable[[Run], None] | None = None
+    """Is given the run once its folder exists, before its first call."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,8 +145,10 @@ class Recording:
     def running(self, on_call: Callable[[Call], None] | None = None) -> Iterator[None]:
         try:
             with self.proxy:
-                self._writer_for(None)
+                run = self._writer_for(None).run
                 self._recorder.start(on_call)
+                if self.settings.on_start:
+                    self.settings.on_start(run)
                 yield
         finally:
             self._recorder.stop()

@@ -1,5 +1,7 @@
 import csv
 import json
+import subprocess
+import sys
 from datetime import UTC, datetime
 from io import StringIO
 
@@ -8,10 +10,12 @@ import pytest
 from genai_prices.data_snapshot import get_snapshot
 from hypothesis import given
 from hypothesis import strategies as st
+from odd_runs import reply
 from provider import chat
 from support import (
     CHAT_URL,
     JUNE_2025,
+    PROJECT,
     conversation,
     exchange,
     make_run,
@@ -21,6 +25,7 @@ from support import (
 )
 
 from reheard.analysis import Bill
+from reheard.analysis.audit import audit_runs
 
 ANTHROPIC = "https://api.anthropic.com/v1/messages"
 NEW_YEAR_2026 = 1_767_225_600
@@ -206,3 +211,18 @@ def test_analyze_shows_tokens_actions_and_errors():
         "grep",
     )
     assert "! ValueError: no rule" in reheard("analyze", "run").stdout
+
+
+def test_the_example_table():
+    conversation("runs/one", ["first", "second"])
+    script = PROJECT / "examples/cost_by_round.py"
+    assert "gpt-4o" in subprocess.check_output([sys.executable, script, "runs"], text=True)
+
+
+def test_a_wasted_round_with_no_usage_has_no_cost_and_no_tokens():
+    stalled = reply("Let me start by exploring the repository.", prompt=None)
+    audit = audit_runs([conversation("runs/a", [reply(), stalled])])
+    (row,) = audit.bill.by(["model"], [(0, 2)]).to_dicts()
+    assert (row["cost_usd"], row["wasted_cost_usd"]) == (0.0025, None)
+    assert audit.causes()["tokens"].to_list() == [None]
+    assert audit.bill.by(["model"], [])["wasted_cost_usd"].to_list() == [0]

@@ -8,7 +8,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx
 import pytest
+from browser import viewing
 from support import PROJECT, commit_all, conversation, reheard, serving, write
 
 from reheard.cli.main import main
@@ -50,6 +52,7 @@ def project(provider, bubblewrap, monkeypatch, tmp_path):
         write(f"bin/{tool}", "#!/bin/sh\nexec reheard agent Go").chmod(0o700)
     monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
     monkeypatch.setenv("OPENAI_BASE_URL", f"{provider.url}/v1")
+    monkeypatch.setenv("BROWSER", "true")
     monkeypatch.setenv("MODEL", "gpt-4o")
     task = stories.write_task(Path("project/tasks/half")).absolute()
     monkeypatch.chdir("project")
@@ -96,8 +99,13 @@ def test_each_command_works(source, project):
             with serving(*words, "--port", "0", out=f"../served-{len(line)}") as proxy:
                 pass
             assert proxy.process.returncode == 0, line
+        elif name == "view":
+            with viewing(*words) as address:
+                assert httpx.get(address.replace("/?", "/api/runs?")).json()["keys"], line
         elif not RUN_ELSEWHERE.search(line):
-            done = subprocess.run(line, shell=True, capture_output=True, text=True, check=False)
+            done = subprocess.run(
+                line, shell=True, input="", capture_output=True, text=True, check=False
+            )
             assert done.returncode == 0, f"{line}\n{done.stderr}"
 
 

@@ -69,4 +69,5 @@ def test_logs_are_imported_replayed_audited_priced_and_reported():
     (row,) = reheard_json("cost", "runs", "--details")
     assert row["cost_usd"] == pytest.approx(2 * RUNS * 0.0035)
     reheard("report", "runs")
-    assert f"{RUNS} runs, {2 * RUNS} calls" in Path("report.html").read_text()
+    assert Path("report.html").read_text().count('id="data-run-') == RUNS
+    assert len(reheard_json("search", "syntaxerror", "runs")) == RUNS

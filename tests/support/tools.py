@@ -19,6 +19,7 @@ PACKAGES = [
     "@google/gemini-cli@0.72.0",
     "cline@3.0.76",
     "@qwen-code/qwen-code@0.15.10",
+    "axe-core@4.14.1",
 ]
 RELEASES = [
     "mini-swe-agent==1.17.5",

@@ -87,6 +87,8 @@ class Run:
                 try:
                     call: View = decode(line.removeprefix(codecs.BOM_UTF8))
                 except (ValueError, RecursionError) as error:
+                    if not line.endswith(b"\n") and self.is_being_recorded():
+                        break  # the rest of it is on its way
                     self._check_version(as_count(as_object(loads_or_none(line)).get("v")))
                     if line.removeprefix(codecs.BOM_UTF8).strip():
                         damaged.append(number)
@@ -111,13 +113,19 @@ class Run:
             while (parent := chain[-1].parent) is not None:
                 chain.append(self._earlier(parent, than=chain[-1]))
         except TraceError:  # its body may yet be whole
-            from reheard.traces.wires import WIRES
-
-            if call.wire not in WIRES or (body := self.request_body(call)) is None:
-                raise
-            path = unquote(urlsplit(call.url or "").path)
-            return WIRES[call.wire].read_request(as_object(loads_or_none(body)), path)
+            if sent := self.sent_prompt(call):
+                return sent
+            raise
         return reduce(extended, reversed(chain), Prompt())
+
+    def sent_prompt(self, call: Call) -> Prompt | None:
+        """Reads the request's own body, images included. Returns None if there is none to read."""
+        from reheard.traces.wires import WIRES
+
+        if call.wire not in WIRES or (body := self.request_body(call)) is None:
+            return None
+        path = unquote(urlsplit(call.url or "").path)
+        return WIRES[call.wire].read_request(as_object(loads_or_none(body)), path)
 
     def request_body(self, call: Call) -> bytes | None:
         """The body after content-decoding, exact except for redactions. None if not in the log."""

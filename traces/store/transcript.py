@@ -28,10 +28,11 @@ def transcript(summary: Summary, calls: Iterable[Call]) -> Iterator[str]:
     for call in calls:
         if call.thread is not None:
             yield from _round(call, replies.get(call.parent or 0))
-            replies[call.seq] = hash(_gist(call.reply.as_message())) if call.reply else 0
+            replies[call.seq] = hash(gist(call.reply.as_message())) if call.reply else 0
 
 
-def _gist(message: Message) -> tuple[object, ...]:
+def gist(message: Message) -> tuple[object, ...]:
+    """Returns what stays the same in a reply when a tool sends it back."""
     return message.text.strip(), *(part.name for part in message.parts if part.type == "tool_call")
 
 
@@ -44,7 +45,7 @@ def _round(call: Call, parents_reply: int | None) -> Iterator[str]:
     if call.tools:
         yield f"**Tools:** {markdown_inline(', '.join(tool.name for tool in call.tools))}"
     for message in call.messages:
-        if message.role != "assistant" or hash(_gist(message)) != parents_reply:
+        if message.role != "assistant" or hash(gist(message)) != parents_reply:
             yield from _message(message)
     if call.reply:
         yield from _reply(call.reply)
