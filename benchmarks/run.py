@@ -12,7 +12,7 @@ from reheard.sandbox.tasks import harness
 
 HERE = Path(__file__).resolve().parent
 BENCHMARKS = ["latency", "load", "disk", "rerun", "replay", "execute", "cost", "startup", "scaling"]
-BENCHMARKS += ["budget", "logs", "repair"]
+BENCHMARKS += ["budget", "logs", "repair", "viewer"]
 PEERS = {
     "CLAUDE_TAP": "claude-tap==0.1.146",
     "TIMEFORK": "timefork==0.3.3",
