@@ -110,8 +110,9 @@ class _Finder:
         self._add_siblings(path, text, python)
         if python:
             self._add_modules(_imported_by(text), python)
-        for line in _EXEC.findall(text) if interpreter.endswith("sh") else ():
-            self._add_script(line)
+        if interpreter.endswith("sh"):
+            for line in _EXEC.findall(text):
+                self._add_script(line)
 
     def _add_siblings(self, script: Path, text: str, python: Path | None) -> None:
         """Adds those that it mentions: the others may belong to another tool."""
