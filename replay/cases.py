@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 
 def write_cases(results: Iterable[Replayed], path: Path) -> None:
-    """One line for each distinct reply, the shortest first."""
+    """Writes a line for each distinct reply, the shortest first."""
     cases: dict[str, dict[str, Any]] = {}
     for replayed in results:
         for difference in replayed.differences:

@@ -153,7 +153,7 @@ class ParserPair:
         return replayed
 
     def check(self) -> None:
-        """After the last run: raise if a parser never worked."""
+        """Raises, after the last run, if a parser never worked."""
         for pair in filter(None, [(self.parser, self.baseline), self.guards]):
             pair[0].check(is_baseline=False)
             pair[1].check(is_baseline=True)

@@ -31,7 +31,10 @@ class Turn[View: CallReply]:
 
 
 def turns_of[View: CallReply](calls: Iterable[View]) -> list[Turn[View]]:
-    """A failed attempt counts only if the tool made no other in that round."""
+    """Returns a turn for each reply that the tool got.
+
+    A failed attempt counts only if the tool made no other in that round.
+    """
     offered: dict[int | None, Sequence[Tool]] = {}
     latest: dict[int | None, Sequence[Tool]] = {}
     last_attempt: dict[tuple[int | None, int | None], int] = {}

@@ -162,7 +162,7 @@ def blob_id(content: bytes) -> str:
 
 
 def _stamp(status: os.stat_result) -> tuple[int, int, int]:
-    """No program can change a file and keep its ctime."""
+    """Returns what tells of a change. No program can change a file and keep its ctime."""
     return status.st_ctime_ns, status.st_mode, status.st_size
 
 

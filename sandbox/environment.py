@@ -124,9 +124,10 @@ class Environment:
     def _scripts_words(self) -> list[str]:
         """Returns the words of the grader and the set-up, unless they came from someone else."""
         setup = self._setup
+        if setup.is_foreign:
+            return []
         words: list[str] = []
-        scripts = (setup.grader and setup.grader.command, setup.setup_command)
-        for script in () if setup.is_foreign else scripts:
+        for script in setup.grader and setup.grader.command, setup.setup_command:
             with suppress(ValueError):
                 words += shlex.shlex(script or "", posix=True, punctuation_chars=True)
         return words

@@ -66,7 +66,10 @@ def check_foreign(setup: RunSetup, brought: set[str]) -> None:
 
 
 def _is_plain_folder(folder: str) -> bool:
-    """A comma or a colon would end the path in a container's mount option."""
+    """Says whether a path is absolute, normal and safe to mount.
+
+    A comma or a colon would end the path in a container's mount option.
+    """
     is_normal = os.path.normpath(folder) == (folder.rstrip("/") or "/")
     return folder.startswith("/") and is_normal and not re.search(r"[,:\0\n]|^//", folder)
 

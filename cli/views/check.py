@@ -20,8 +20,9 @@ def print_checks(checks: Sequence[Checked], format: str) -> None:
     for one in checks:
         if one.problem:
             notices.echo(f"\n{one_line(one.task)}: {one_line(one.problem)}")
-            for line in grade_lines(one.evidence) if one.evidence else ():
-                notices.echo(f"  {line}")
+            if one.evidence:
+                for line in grade_lines(one.evidence):
+                    notices.echo(f"  {line}")
     if unsolved := sum(not (one.problem or one.solution) for one in checks):
         notices.notice(
             f"for {counted(unsolved, 'task')} with no solution, no PASS was shown to be possible"

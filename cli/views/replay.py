@@ -165,7 +165,7 @@ def _labelled(label: str, lines: Sequence[str]) -> Iterator[str]:
 
 
 def _telling_lines(text: str) -> list[str]:
-    """The lines with fences or tags, with their neighbours, and the reply's end."""
+    """Picks the lines with fences or tags, with their neighbours, and the reply's end."""
     lines = text.strip().split("\n")
     marked = [i for i, line in enumerate(lines) if _is_marked(line)] or [0]
     wanted = {i + step for i in marked[:3] + marked[-2:] for step in (-1, 0, 1)} | {len(lines) - 1}

@@ -111,8 +111,10 @@ def _resolve(tool: ToolCommand, index: int, setup: RunSetup, folder: Path) -> No
 def _files_in_scripts(setup: RunSetup, folder: Path) -> Iterator[Path]:
     """Yields the files that `sh -c SCRIPT` names."""
     for option, script in zip(setup.command, setup.command[1:], strict=False):
+        if not re.fullmatch(r"-l?c", option):
+            continue
         with suppress(ValueError):
-            for word in shlex.split(script) if re.fullmatch(r"-l?c", option) else ():
+            for word in shlex.split(script):
                 path = Path(os.path.normpath(folder / word))
                 is_script = path.suffix in mounts.SCRIPT_SUFFIXES and os.path.isfile(path)  # noqa: PTH113
                 if is_script and _is_outside(path, setup):

@@ -80,7 +80,10 @@ def standalone_calls(source: str, text: str, start: int, end: int) -> list[Actio
 
 
 def _stands_as_call(text: str, start: int, end: int) -> bool:
-    """A call opens or closes a reply. In the middle of one, it is data that is being shown."""
+    """Says whether JSON stands where a call would.
+
+    A call opens or closes a reply. In the middle of one, it is data that is being shown.
+    """
     sentence = lead_in(text, start)
     return not sentence or (bool(_END_OF_REPLY.match(text, end)) and not _REPORTS.search(sentence))
 

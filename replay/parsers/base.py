@@ -47,11 +47,11 @@ class Parser(ABC):
     def is_stall(self, turn: Turn[CallReply]) -> bool: ...
 
     def check(self, *, is_baseline: bool) -> None:
-        """After the last reply: raise if it never worked, and report what else went wrong."""
+        """Raises, after the last reply, if it never worked, and reports what else went wrong."""
         return
 
     def at_head(self) -> str | None:
-        """The spec of the same parser as it was last committed, if git tracks it."""
+        """Returns the spec of the same parser as it was last committed, if git tracks it."""
         return None
 
 

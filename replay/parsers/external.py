@@ -121,8 +121,9 @@ class ExternalParser(Parser):
         is_ours = self._launch.is_ours
         is_cold = not is_ours and copy not in self._warm
         self._warm.add(copy)
+        seconds = self._seconds + _FIRST_ANSWER_SECONDS if is_cold else self._seconds
         try:
-            answer = self._children[copy].receive(self._seconds + _FIRST_ANSWER_SECONDS * is_cold)
+            answer = self._children[copy].receive(seconds)
         except ChildError as error:
             fault = self._fault(str(error), gives_up=True)
             self._replace(copy)

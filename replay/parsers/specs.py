@@ -53,7 +53,7 @@ class Loader:
 
     @contextmanager
     def open_pair(self, spec: str, baseline: str | None) -> Iterator[tuple[Parser, Parser]]:
-        """A parser, and the one to compare it with."""
+        """Opens a parser, and the one to compare it with."""
         with self.open(spec) as parser:
             baseline = baseline or parser.at_head()
             if baseline is None:

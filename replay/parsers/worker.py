@@ -23,7 +23,7 @@ class OddValueError(Exception):
 
 
 def load(target: str, name: str) -> tuple[Any, str | None]:
-    """The callable, and the file that holds it."""
+    """Returns the callable, and the file that holds it."""
     sys.path[:1] = [str(Path.cwd()), *filter(None, os.environ["REHEARD_PATH"].split(os.pathsep))]
     module = load_file(Path(target)) if target.endswith(".py") else importlib.import_module(target)
     found = module
@@ -35,7 +35,7 @@ def load(target: str, name: str) -> tuple[Any, str | None]:
 
 
 def load_file(path: Path) -> Any:
-    """Import a file as a member of its package, so that its own imports work."""
+    """Imports a file as a member of its package, so that its own imports work."""
     path = path.resolve()
     root, names = path.parent, [] if path.stem == "__init__" else [path.stem]
     while (root / "__init__.py").exists():
@@ -53,7 +53,7 @@ def load_file(path: Path) -> Any:
 
 
 def plain(value: Any, depth: int = 0) -> Any:
-    """`value` in JSON's types."""
+    """Returns `value` in JSON's types."""
     if value is None or isinstance(value, (bool, int, float, str)):
         return value
     if depth > 30:

@@ -48,8 +48,9 @@ def tools_by_name(tools: Sequence[Tool]) -> dict[str, Tool]:
     for tool in list(named.values()):
         if uses[tool.name] == 1:
             named.setdefault(tool.name, tool)
-        for joint in (".", "__") if tool.namespace else ():
-            named.setdefault(f"{tool.namespace}{joint}{tool.name}", tool)
+        if tool.namespace:
+            named.setdefault(f"{tool.namespace}.{tool.name}", tool)
+            named.setdefault(f"{tool.namespace}__{tool.name}", tool)
     return named
 
 

@@ -158,8 +158,9 @@ def _machinery_changes(workspace: Workspace, grader: Grader, changed: Collection
             first[grader] = machinery.scan(untouched.scratch, grader, TRACKED)
     now = machinery.scan(workspace.scratch, grader, TRACKED)
     undo = machinery.changes(first[grader], now, workspace.scratch)
-    for path in _exempt(sandbox.store, grader) if undo else ():
-        undo.pop(_WORK + path, None)
+    if undo:
+        for path in _exempt(sandbox.store, grader):
+            undo.pop(_WORK + path, None)
     return undo
 
 

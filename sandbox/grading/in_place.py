@@ -49,7 +49,10 @@ class InPlaceGrader:
         self._machinery = machinery.scan(self._root, grader) if self._is_project else {}
 
     def grade(self) -> Grade:
-        """The user's files are never put back: a second grading, if one is needed, gets a copy."""
+        """Grades the folder as the tool left it.
+
+        The user's files are never put back: a second grading, if one is needed, gets a copy.
+        """
         now = machinery.scan(self._root, self._grader) if self._is_project else {}
         undo = machinery.changes(self._machinery, now, self._root)
         found = self._graded(self._grader.command, Path(self._setup.cwd), self._variables)

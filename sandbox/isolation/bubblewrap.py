@@ -60,7 +60,10 @@ class Bubblewrap(Isolation):
         return self._first_process(launcher)
 
     def kill_inside(self, launcher: int) -> None:
-        """They would die with their first process, but a fork bomb keeps that one from running."""
+        """Kills the sandbox's whole process group.
+
+        They would die with their first process, but a fork bomb keeps that one from running.
+        """
         first = self._children.pop(launcher, None)
         with suppress(OSError, psutil.Error):
             if first and psutil.Process(first).ppid() == launcher and os.getpgid(first) == first:

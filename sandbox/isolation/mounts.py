@@ -90,8 +90,11 @@ def with_siblings(script: Path) -> list[Path]:
 
 
 def may_mount(path: Path) -> bool:
-    """False for a folder so wide that it holds the home folder or everyone's temporary files, and
-    for what belongs to the system."""
+    """Says whether a sandbox may be shown a path.
+
+    It may not see one so wide that it holds the home folder or everyone's temporary files. The
+    system's own folders are either mounted already, or private.
+    """
     real, own = path.resolve(), Path.home().resolve()
     wide = (own, own / ".local", Path("/tmp"), Path("/var/tmp"))
     return not (

@@ -67,7 +67,8 @@ def restore_history(
     (folder / ".git/info/exclude").write_bytes(os.fsencode("\n".join([*excluded, ""])))
     with (folder / ".git/config").open("a") as config:
         config.write(_SETTINGS)
-    for key, value in (history.user if history else _NO_ONE).items():
+    user = history.user if history else _NO_ONE
+    for key, value in user.items():
         own_git(folder, "config", key, value)
     if history is None:
         own_git(folder, "add", "--all")

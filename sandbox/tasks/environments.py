@@ -126,7 +126,10 @@ def _pip_install(folder: Path, spec: PythonSpec, project: Path, arguments: list[
 
 
 def _build_tools(project: Path) -> list[str]:
-    """A task's setup builds the project with these, since it downloads nothing."""
+    """Lists what builds the project.
+
+    A task's setup needs these, and downloads nothing.
+    """
     file = project / "pyproject.toml"
     settings = tomllib.loads(file.read_text(encoding="utf-8")) if file.exists() else {}
     return ["setuptools", "wheel", *settings.get("build-system", {}).get("requires", [])]

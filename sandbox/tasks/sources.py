@@ -140,7 +140,10 @@ def _find_engine() -> Engine:
 
 
 def _ask(engine: Engine, *words: str) -> str:
-    """Unlike `Engine.ask` it has no time limit, since a project may be large."""
+    """Runs a command of the engine's, and returns what it printed.
+
+    Unlike `Engine.ask` it has no time limit, since a project may be large.
+    """
     done = subprocess.run([engine.program, *words], capture_output=True, text=True, check=False)
     if done.returncode:
         name = Path(engine.program).name

@@ -134,7 +134,10 @@ def _common(instance: Instance, spec: Spec | None) -> _Draft:
 
 
 def _in_image(instance: Instance, spec: Spec | None) -> _Draft:
-    """The grader is the harness's own script, which also applies the hidden tests."""
+    """Drafts a task that runs in SWE-bench's image.
+
+    The grader is the harness's own script, which also applies the hidden tests.
+    """
     script = instance.eval_script
     if spec and not script:
         # Where all the test files are new, this line would undo the image's own commit.
@@ -155,7 +158,10 @@ def _in_image(instance: Instance, spec: Spec | None) -> _Draft:
 
 
 def _with_registry(image: str) -> str:
-    """Podman refuses a name that Docker would look for on its own registry."""
+    """Names an image's registry.
+
+    Podman refuses a name that Docker would look for on its own registry.
+    """
     first, slash, _ = image.partition("/")
     is_host = slash and (first == "localhost" or "." in first or ":" in first)
     return image if is_host else f"docker.io/{image}"
@@ -171,7 +177,10 @@ def _environment_commit(instance: Instance, source: str | Path) -> str:
 def _on_host(
     instance: Instance, spec: Spec, environment: Environment, source: str | Path
 ) -> _Draft:
-    """The set-up and the grader are the harness's commands, without those that need root."""
+    """Drafts a task that runs in an environment built here.
+
+    The set-up and the grader are the harness's commands, without those that need root.
+    """
     python = spec.python
     assert python
     pre_install = [line for line in python.pre_install if not _NEEDS_ROOT.search(line)]

@@ -60,7 +60,10 @@ def is_exit_notice(reply: Reply | None) -> bool:
 
 
 def _entries(document: Object, dialogue: Dialogue) -> Iterator[Entry]:
-    """The steps hold every reply. The history holds what the model was shown, but may lack some."""
+    """Yields a call for each step.
+
+    The steps hold every reply. The history holds what the model was shown, but may lack some.
+    """
     history = as_objects(document.get("history"))[::-1]
     replies = (
         it for it in reversed(history) if it.get("role") == "assistant" and not it.get("is_demo")

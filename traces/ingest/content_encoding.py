@@ -21,7 +21,7 @@ class Decoded:
 
 
 def decode(pieces: Sequence[bytes], content_encoding: str) -> Decoded:
-    """Keep whatever decodes. A body in an unknown encoding cannot be redacted, so none is kept."""
+    """Decodes what it can. A body in an unknown encoding cannot be redacted, so it is lost."""
     whole = True
     for name in reversed(content_encoding.lower().replace(",", " ").split()):
         if name != "identity" and pieces:

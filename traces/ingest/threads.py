@@ -307,14 +307,20 @@ def _closest(candidates: list[_Seen], prompt: Prompt, before: "array[int]") -> _
 
 
 def _same_agent(seen: _Seen, prompt: Prompt) -> bool:
-    """A title request may share its messages with the main thread, but not its instructions."""
+    """Says whether two requests come from one agent.
+
+    A title request may share its messages with the main thread, but not its instructions.
+    """
     if not (seen.system or prompt.system):
         return seen.tools == prompt.tools and (seen.model == prompt.model or seen.failed)
     return _similar(seen.system, prompt.system) and bool(seen.tools) == bool(prompt.tools)
 
 
 def _similar(one: str, other: str) -> bool:
-    """System prompts carry dates and checksums that change from call to call."""
+    """Says whether two system prompts are alike.
+
+    System prompts carry dates and checksums that change from call to call.
+    """
     return likeness(one, other) >= 0.7
 
 

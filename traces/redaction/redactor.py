@@ -227,7 +227,7 @@ class Redactor:
         return self._spans(data, scan.assignments, scan.tokens)
 
     def find_known(self, data: bytes) -> list[Span]:
-        """As `find`, but learns nothing: for a stream, whose events hold only parts of values."""
+        """Finds secrets, but learns none: a stream's events hold only parts of values."""
         assignments = find_assignments(data) if self._beside_names else ()
         return self._spans(data, assignments, find_tokens(data))
 
@@ -325,7 +325,7 @@ def _is_a_server(fields: Mapping[str, object]) -> bool:
 
 
 def _spellings(text: str) -> list[bytes]:
-    """As it is; in a URL; in a JSON string, as several encoders write one; in JSON within JSON."""
+    """Spells a text as it is, in a URL, as several JSON encoders do, and in JSON within JSON."""
     escaped = json.dumps(text, ensure_ascii=False)[1:-1]
     spellings = [
         text,

@@ -27,7 +27,7 @@ class Finding(NamedTuple):
 
 
 def either(character: str) -> str:
-    """A pattern for a character that some JSON encoders escape."""
+    """Returns a pattern for a character that some JSON encoders escape."""
     return rf"(?:{re.escape(character)}|\\++u(?i:{ord(character):04x}))"
 
 

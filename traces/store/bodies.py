@@ -53,14 +53,14 @@ class RequestPacker:
         self._held = 0
 
     def pack(self, body: bytes, parent: int | None) -> tuple[int | None, bytes]:
-        """The `seq` of the base that was used, if any, and the frame."""
+        """Returns the `seq` of the base that was used, if any, and the frame."""
         if parent is not None and self._depth_after(parent):
             held, depth = self._recent[parent]
             return parent, pack(body, held if depth else unpack(held))
         return None, pack(body)
 
     def keep(self, seq: int, body: bytes, base: int | None, frame: bytes) -> None:
-        """Offer a request as a base, once its line is safely written. One that stands alone is
+        """Offers a request as a base, once its line is safely written. One that stands alone is
         held compressed, since many are never followed."""
         # A frame holds as much memory as its body until it is copied.
         held = bytes(memoryview(frame)) if base is None else body

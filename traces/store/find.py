@@ -21,7 +21,7 @@ type _Found = tuple[str, os.stat_result]
 
 
 def home() -> Path:
-    """Outside any workspace, so that an agent never comes across its own trace."""
+    """Returns the store's folder. It is outside any workspace, so no agent finds its own trace."""
     given = os.environ.get("REHEARD_HOME")
     return Path(given).expanduser().absolute() if given else platformdirs.user_data_path("reheard")
 
@@ -42,13 +42,13 @@ def new_run_id() -> str:
 
 
 def list_in_store(run: Run) -> None:
-    """Let a run that was written elsewhere be named by its id, or as `last`."""
+    """Lets a run that was written elsewhere be named by its id, or as `last`."""
     with suppress(OSError):  # on a file system without links, its folder still names it
         (private_folder("runs") / run.id).symlink_to(run.folder.absolute())
 
 
 def find_runs(*names: str | os.PathLike[str]) -> list[Run]:
-    """The runs named by folders (searched at any depth), ids, prefixes of ids, or `last`.
+    """Finds the runs named by folders (searched at any depth), ids, prefixes of ids, or `last`.
 
     With no name, every run in the store. A run whose recorder was killed is recovered.
     """
@@ -73,7 +73,7 @@ def runs_under(folder: Path) -> list[Run]:
 
 
 def _has_stale_summary(folder: str, trace: os.stat_result) -> bool:
-    """A recorder that finishes writes the summary last, so most runs need not be read."""
+    """Says whether the trace is newer than the summary, which a recorder writes last."""
     try:
         summary = os.stat(f"{folder}/{SUMMARY}")
     except OSError:

@@ -10,7 +10,7 @@ from reheard.traces.schema.messages import Message, Prompt
 
 
 def difference(old: Sequence[int], new: Sequence[int]) -> tuple[tuple[Splice, ...], list[int]]:
-    """Given messages' hashes: the splices, and the indexes in `new` of the messages to store."""
+    """Compares messages by hash. Returns the splices, and the indexes in `new` to store."""
     if new[: len(old)] == old:
         return (), list(range(len(old), len(new)))
     splices: list[Splice] = []
@@ -24,13 +24,13 @@ def difference(old: Sequence[int], new: Sequence[int]) -> tuple[tuple[Splice, ..
 
 
 def prompts_of(calls: Sequence[Call]) -> Iterator[tuple[Call, Prompt | None, Prompt]]:
-    """Each call with its parent's prompt and its own. One whose parent is lost is left out."""
+    """Yields each call with its parent's prompt and its own, unless its parent is lost."""
     prompts: dict[int | None, Prompt] = {}
     last_child = {call.parent: call.seq for call in calls}
     for call in calls:
-        before = (prompts.pop if last_child[call.parent] == call.seq else prompts.get)(
-            call.parent, None
-        )
+        before = prompts.get(call.parent)
+        if last_child[call.parent] == call.seq:  # no later call needs it
+            prompts.pop(call.parent, None)
         if call.thread is not None and (before or call.parent is None):
             prompts[call.seq] = extended(before or Prompt(), call)
             yield call, before, prompts[call.seq]

@@ -67,11 +67,11 @@ class Run:
         return summary
 
     def calls(self) -> Iterator[Call]:
-        """Every call, in the order in which they ended."""
+        """Yields every call, in the order in which they ended."""
         return self.read(Call)
 
     def read[View: CallStats](self, view: type[View]) -> Iterator[View]:
-        """Every call as `view`, which is faster where less than a whole `Call` is needed.
+        """Yields every call as `view`, which is faster where less than a whole `Call` is needed.
 
         A damaged line is named in a logged warning, and costs that line alone.
         """
@@ -107,7 +107,7 @@ class Run:
             self._warn(f"{self.trace}: line {numbers} is damaged and was left out")
 
     def prompt(self, call: Call) -> Prompt:
-        """The system prompt, tools and all messages that `call` sent."""
+        """Returns the system prompt, tools and all messages that `call` sent."""
         chain = [call]
         try:
             while (parent := chain[-1].parent) is not None:
@@ -128,7 +128,7 @@ class Run:
         return WIRES[call.wire].read_request(as_object(loads_or_none(body)), path)
 
     def request_body(self, call: Call) -> bytes | None:
-        """The body after content-decoding, exact except for redactions. None if not in the log."""
+        """Returns the decoded body, exact except for redactions, or None if a log lacks it."""
         chain, body = [call], None
         while (request := chain[-1].request) and request.base is not None:
             if self._last_request and self._last_request[0] == request.base:
@@ -144,7 +144,7 @@ class Run:
         return self._unpack(call, call.response.zstd) if call.response else None
 
     def upstream_bodies(self, call: Call) -> tuple[bytes, bytes] | None:
-        """Of a bridged call: the request that the upstream got, and its response."""
+        """Returns a bridged call's request as the upstream got it, and its response."""
         if call.bridged is None:
             return None
         request = self._unpack(call, call.bridged.request.zstd, self.request_body(call))

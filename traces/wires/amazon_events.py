@@ -17,7 +17,7 @@ def is_event_stream(body: bytes) -> bool:
 
 
 def read_frames(body: bytes) -> Iterator[tuple[int, Object]]:
-    """Each event as `{its type: its payload}`, or as the model's own event that it wraps."""
+    """Yields each event as `{its type: its payload}`, or as the model's own event that it wraps."""
     start = 0
     while start + _PRELUDE.size <= len(body):
         length, header_length, _ = _PRELUDE.unpack_from(body, start)
@@ -40,7 +40,7 @@ def read_frames(body: bytes) -> Iterator[tuple[int, Object]]:
 
 
 def _headers(data: bytes) -> dict[str, str]:
-    """Bedrock's are all strings."""
+    """Reads a frame's headers. Bedrock's are all strings."""
     headers, at = {}, 0
     while at < len(data) and data[at + 1 + data[at] : at + 2 + data[at]] == bytes([_STRING]):
         name, at = data[at + 1 : at + 1 + data[at]], at + data[at] + 4

@@ -193,7 +193,10 @@ def read_usage(
 def _with_waivers(
     passes: list[Pass], handovers: Sequence[Object], refusal: Object | None
 ) -> list[Pass]:
-    """A refusal before any output reports its tokens, but only some categories are billed."""
+    """Marks the passes that were not charged for.
+
+    A refusal before any output reports its tokens, but only some categories are billed.
+    """
     last_of_each = [n for n, (one, then) in enumerate(pairwise(passes)) if one.model != then.model]
     declined = dict(zip(last_of_each, handovers, strict=False))
     if refusal:

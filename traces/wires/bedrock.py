@@ -94,7 +94,7 @@ class BedrockReader(anthropic.AnthropicReader):
         self._read_delta(index, {"type": "input_json_delta", "partial_json": piece})
 
     def _read_plain_text(self, event: Object) -> None:
-        """Titan's and Llama's own formats."""
+        """Reads Titan's and Llama's own formats."""
         result = next(iter(as_objects(event.get("results"))), event)
         if "outputText" in result or "generation" in result:
             self.choices[0].text.append(

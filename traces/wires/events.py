@@ -19,7 +19,7 @@ _BETWEEN_ELEMENTS = re.compile(r"[\s,\[\ufeff]*")
 
 
 def read_events(body: bytes) -> Iterator[tuple[int, Object]]:
-    """Yield each event with the offset at which it ends. A torn last event is left out."""
+    """Yields each event with the offset at which it ends. A torn last event is left out."""
     if is_event_stream(body):
         return read_frames(body)
     if not _JSON_START.match(body):
@@ -66,7 +66,7 @@ def _parse_data(lines: list[bytes]) -> list[Object]:
 
 
 def _json_series(body: bytes) -> Iterator[tuple[int, Object]]:
-    """The elements of an array that may be cut short, or objects that follow one another."""
+    """Yields the elements of an array that may be cut short, or objects that follow one another."""
     text = body.decode(errors="replace")
     decoder = json.JSONDecoder()
     position = offset = 0

@@ -60,7 +60,7 @@ def read_request(body: Object, path: str) -> Prompt:
 
 
 def _listed(value: Any) -> list[Object]:
-    """A repeated field, which may be given as its one element."""
+    """Reads a repeated field, which may be given as its one element."""
     return [value] if isinstance(value, dict) else as_objects(value)
 
 
@@ -182,7 +182,7 @@ class GeminiReader(Reader):
 
 
 def _add_piece(arguments: Object, piece: Object) -> None:
-    """Put a streamed value at its JSON path; the pieces of a string are joined."""
+    """Puts a streamed value at its JSON path; the pieces of a string are joined."""
     found = _PATH_STEP.findall(as_text(piece.get("jsonPath")))
     steps: list[Any] = [int(index) if index else name or quoted for name, index, quoted in found]
     node: Any = arguments

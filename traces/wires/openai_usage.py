@@ -56,7 +56,7 @@ def read_usage(usage: Object, service_tier: str | None, web_searches: int = 0) -
 
 
 def reported_cost(usage: Object) -> float | None:
-    """The dollars that the host says it charged."""
+    """Returns the dollars that the host says it charged."""
     if (ticks := usage.get("cost_in_usd_ticks")) is not None and type(ticks) is int and ticks >= 0:
         return ticks / _TICKS_PER_DOLLAR
     cost = usage.get("cost")

@@ -86,7 +86,10 @@ class _Agent:
     reply: _OpenReply | None = None
 
     def hear(self, message: Message) -> None:
-        (self.reply.answers if self.reply else self.conversation.history).append(message)
+        if self.reply:
+            self.reply.answers.append(message)
+        else:
+            self.conversation.history.append(message)
 
     def speak(self, line: Object) -> None:
         message = as_object(line.get("message"))

@@ -165,7 +165,8 @@ class _Rollout:
     def _take_item(self, line: Object, message: Message) -> None:
         reply = self._reply
         if message.role != "assistant":
-            (reply.answers if reply else self._conversation.history).append(message)
+            messages = reply.answers if reply else self._conversation.history
+            messages.append(message)
             return
         if reply is None or self._is_over(reply):
             reply = self._open(line)
