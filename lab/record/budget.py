@@ -17,6 +17,11 @@ from reheard.traces.store.tail import TraceTail
 
 SPENT = "the budget is spent"
 
+_NO_PRICE = "a model has no price; give one in $REHEARD_PRICES, or limit tokens or calls"
+_NO_COUNTS = (
+    "a reply gave no token counts; limit calls, or ask for the counts of a chat stream with "
+    "--set stream_options.include_usage=true"
+)
 _LIMIT = re.compile(r"(\$)?(\d+(?:\.\d+)?|\.\d+)([km]?)(usd|dollars?|tokens?|calls?)?")
 _COUNTING = Lock()  # not a field, since a budget is pickled for the cells of a grid
 
@@ -27,7 +32,8 @@ class _Tally:
 
     tail: TraceTail[CallStats]
     spent: float = 0
-    lacks_a_price: bool = False
+    doubt: str | None = None
+    """Why some call's amount is unknown."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,11 +62,9 @@ class Budget:
         runs = runs_under(self.folder) if self.folder else recording
         with _COUNTING:
             tallies = [self._tally(run) for run in runs]
-        if any(tally.lacks_a_price for tally in tallies):
-            return (
-                f"{SPENT}, for all that is known: a model has no price; "
-                "give one in $REHEARD_PRICES, or limit tokens or calls"
-            )
+        for tally in tallies:
+            if tally.doubt:
+                return f"{SPENT}, for all that is known: {tally.doubt}"
         return SPENT if round(sum(tally.spent for tally in tallies), 10) >= self.limit else None
 
     def _tally(self, run: Run) -> _Tally:
@@ -73,19 +77,21 @@ class Budget:
         except FileNotFoundError:  # a grid has just moved it
             return tally
         if is_anew:
-            tally.spent, tally.lacks_a_price = 0, False
+            tally.spent, tally.doubt = 0, None
         for call in calls:
             amount = self._amount(call) if call.is_model_call else 0
-            tally.spent += amount or 0
-            tally.lacks_a_price |= amount is None
+            if amount is None:
+                tally.doubt = _NO_PRICE if call.usage else _NO_COUNTS
+            else:
+                tally.spent += amount
         return tally
 
     def _amount(self, call: CallStats) -> float | None:
-        """Returns how much of the budget a call took, or None if its model has no price."""
+        """Returns how much of the budget a call took, or None if that is unknown."""
         if self.unit == "calls":
             return 0 if call.was_refused else 1
-        if call.usage is None:
+        if call.usage is None and (call.error or call.wire is None or call.source == "replayed"):
             return 0
         if self.unit == "tokens":
-            return call.usage.prompt + call.usage.output
+            return call.usage.prompt + call.usage.output if call.usage else None
         return self.pricer.price(call)[0]

@@ -70,6 +70,17 @@ def test_a_budget_counts_the_named_runs_and_holds_back_embeddings_too(provider):
     assert all(f"run {name}-{proxy.run.id} is in" in proxy.said for name in "ab")
 
 
+@pytest.mark.parametrize("limit", ["5usd", "2M tokens"])
+def test_a_reply_without_token_counts_is_not_free(provider, limit):
+    provider.answer = lambda request: response(chat("Hello.") | {"usage": None})
+    advice = "stream_options.include_usage=true"
+    with serving("--upstream", provider.url, "--budget", limit, "--set", advice) as proxy:
+        first, second = (httpx.post(proxy.url + PATH, json=ASK) for _ in range(2))
+    assert (first.status_code, second.status_code) == (200, 403)
+    assert advice in second.text
+    assert provider.seen[0].json["stream_options"] == {"include_usage": True}
+
+
 @pytest.mark.slow
 def test_a_thousand_calls_at_once_under_the_usual_limit_which_the_tool_keeps(provider):
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
