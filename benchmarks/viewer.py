@@ -34,12 +34,12 @@ def running(command: str) -> Iterator[subprocess.Popen]:
         try:
             yield it
         finally:
-            os.killpg(it.pid, signal.SIGKILL)
+            os.killpg(it.pid, signal.SIGINT)
 
 
 @contextmanager
 def viewing(names: str = "", after: str = "true") -> Iterator[str]:
-    with running(f"{after} >&2 && reheard view --no-open {names}") as process:
+    with running(f"{after} >&2 && exec reheard view --no-open {names}") as process:
         yield process.stdout.readline().strip()
 
 
@@ -156,7 +156,7 @@ def first_page_of_reheard(page: Page, after: str) -> None:
 
 
 def first_page_of_agentsview(page: Page) -> None:
-    with running(f"{AGENTSVIEW} serve --no-browser --no-update-check --port {PORT} >&2"):
+    with running(f"exec {AGENTSVIEW} serve --no-browser --no-update-check --port {PORT} >&2"):
         while True:
             with suppress(Error):  # it is not listening yet
                 page.goto(f"http://127.0.0.1:{PORT}", wait_until="commit")

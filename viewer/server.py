@@ -5,7 +5,7 @@ import secrets
 import socket
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from threading import Thread
 
@@ -80,7 +80,8 @@ def serving(
         ) from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     viewer = Viewer(listener.getsockname()[1])
-    api = Api(LiveRuns(watched, prices, timezone), change)
+    live = LiveRuns(watched, prices, timezone)
+    api = Api(live, change)
     app = Starlette(
         routes=[Route("/", lambda request: HTMLResponse(page(token=viewer.token))), *api.routes()],
         exception_handlers={ReheardError: _explained, OSError: _explained},
@@ -97,11 +98,18 @@ def serving(
     server = uvicorn.Server(config)
     thread = Thread(target=server.run, args=[[listener]], daemon=True)
     thread.start()
+    Thread(target=_prepare, args=[live], daemon=True).start()
     try:
         yield viewer
     finally:
         api.is_stopping = server.should_exit = True
         thread.join(2)
+
+
+def _prepare(live: LiveRuns) -> None:
+    """Reads the runs while the browser starts. A fault comes again when the page asks."""
+    with suppress(ReheardError, OSError):
+        live.catalog()
 
 
 def _guarded(app: ASGIApp, viewer: Viewer) -> ASGIApp:

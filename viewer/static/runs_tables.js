@@ -42,7 +42,8 @@ const SPEND = [
 
 export function runsTable(catalog, matches) {
   const time = clock(catalog.timezone);
-  const picked = catalog.runs.find((run) => run.key === here().params.pick);
+  const { pick } = here().params;
+  const picked = catalog.runs.find((run) => run.key === pick);
   const rows = matches.map(({ run, slices }) => ({ run, slices, sum: total(slices) }));
   const models = ({ run, slices }) => modelsOf(run, slices).join(", ") || null;
   const columns = [
