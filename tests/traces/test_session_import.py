@@ -230,3 +230,77 @@ def test_a_harbor_trial_gives_its_task_grade_and_cache_writes():
     run = imported().imported[0].run
     assert (run.summary.task, run.summary.result, run.summary.cache_write) == ("t", "pass", 1)
     assert Bill([run]).total().cost_usd == pytest.approx(0.9, abs=1e-4)  # no long-context rate
+
+
+@pytest.mark.parametrize(
+    ("name", "records"),
+    [
+        (
+            "s.messages.json",
+            [
+                {
+                    "sessionId": "s",
+                    "agent": "lead",
+                    "messages": [
+                        {
+                            "role": "assistant",
+                            "content": "Hi.",
+                            "modelInfo": {"id": "gpt-4o"},
+                            "metrics": {"inputTokens": None},
+                        }
+                    ],
+                }
+            ],
+        ),
+        (
+            "session-s.json",
+            [
+                {
+                    "sessionId": "s",
+                    "projectHash": "p",
+                    "messages": [
+                        {
+                            "id": "1",
+                            "type": "gemini",
+                            "content": "Hi.",
+                            "model": "gemini-2.5-pro",
+                            "tokens": {"input": None},
+                        }
+                    ],
+                }
+            ],
+        ),
+        (
+            "rollout.jsonl",
+            [
+                {"type": "session_meta", "payload": {"id": "s", "model_provider": "openai"}},
+                {"type": "turn_context", "payload": {"model": "gpt-5"}},
+                {
+                    "type": "response_item",
+                    "payload": {
+                        "type": "message",
+                        "role": "assistant",
+                        "content": [{"type": "output_text", "text": "Hi."}],
+                    },
+                },
+                {"type": "token_usage_record", "payload": {"usage": None}},
+            ],
+        ),
+        (
+            "trajectory.json",
+            [
+                {
+                    "schema_version": "ATIF-v1.4",
+                    "agent": {"name": "a"},
+                    "steps": [
+                        {"source": "Agent", "message": "Hi.", "metrics": {"prompt_tokens": None}}
+                    ],
+                }
+            ],
+        ),
+    ],
+)
+def test_counts_that_a_log_gives_as_null_are_unknown_and_not_free(name, records):
+    reheard("import", write(f"logs/{name}", "\n".join(map(json.dumps, records))), "--out", "runs")
+    (row,) = reheard_json("cost", "runs")
+    assert (row["calls"], row["input"], row["cost_usd"]) == (1, None, None)

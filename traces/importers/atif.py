@@ -67,8 +67,9 @@ def _entries(steps: list[Object], dialogue: Dialogue, tool: str) -> Iterator[Ent
         text = _text(step.get("message"))
         calls = tuple(map(_tool_call, as_objects(step.get("tool_calls"))))
         reply = Reply(text=text, reasoning=as_text(step.get("reasoning_content")), tool_calls=calls)
-        if step.get("source") != "agent":
-            dialogue.history.append(Message.of(role_named(step.get("source")), text))
+        source = as_text(step.get("source")).lower()
+        if source not in ("agent", "assistant"):
+            dialogue.history.append(Message.of(role_named(source), text))
         elif step.get("is_copied_context") or step.get("llm_call_count") == 0:  # no call of its own
             dialogue.history.append(reply.as_message())
         else:

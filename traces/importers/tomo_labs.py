@@ -75,7 +75,7 @@ def _entries(requests: list[Object], folder: Path) -> Iterator[Entry]:
 
 
 def _usage(row: Object | None) -> Usage | None:
-    if row is None:
+    if row is None or row.get("prompt_tokens") is None:
         return None
     read, written = as_count(row.get("cached_tokens")), as_count(row.get("cache_write_tokens"))
     return Usage(

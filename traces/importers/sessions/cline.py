@@ -49,7 +49,7 @@ def read(files: Iterable[LogFile]) -> Session:
 
 def _usage(metrics: Object) -> Usage | None:
     """Reads the counts, in which input includes the cache's."""
-    if "inputTokens" not in metrics:
+    if metrics.get("inputTokens") is None:
         return None
     read, written = (as_count(metrics.get(f"cache{way}Tokens")) for way in ("Read", "Write"))
     return Usage(

@@ -214,7 +214,8 @@ class _Rollout:
         reply = self._reply
         if reply is None or reply.usage or self._counts_come_first:
             reply = self._open(line)
-        reply.usage = structs.replace(_usage(counts), service_tier=self._tier)
+        if any(counts):  # all zero: the log does not say
+            reply.usage = structs.replace(_usage(counts), service_tier=self._tier)
         return reply
 
 

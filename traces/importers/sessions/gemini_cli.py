@@ -86,7 +86,7 @@ def _call(call: Object) -> Part:
 
 
 def _usage(tokens: Object) -> Usage | None:
-    if "input" not in tokens:
+    if tokens.get("input") is None:
         return None
     cached, thoughts = as_count(tokens.get("cached")), as_count(tokens.get("thoughts"))
     return Usage(
