@@ -172,36 +172,26 @@ class Bill:
     ) -> pl.DataFrame:
         """Returns a row a group, the most expensive first. `wasted` names calls as `of` does."""
         keys = list(dict.fromkeys(keys))
-        graded = self.is_graded()
-        run, cost = pl.col("run_index"), pl.col("cost_usd")
-        passes = run.filter(graded & (pl.col("result") == "pass")).n_unique()
-        is_whole = ~_IS_UNPRICED.filter(graded).any()
-        measures = {
-            "graded": run.filter(graded).n_unique(),
-            "passes": passes,
-            "cost_per_pass": pl.when(is_whole).then(_ratio(cost.filter(graded).sum(), passes)),
-            "cache_hit_rate": _ratio(pl.col("cache_read").sum(), PROMPT_TOKENS.sum()),
-            "sent_before_rate": _ratio(pl.col("sent_before").sum(), PROMPT_TOKENS.sum()),
-            "first_token_ms": pl.col("first_token_ms").median(),
-            "repaired": (pl.col("repairs").list.len() > 0).sum(),
-        }
-        calls = self._keyed(keys)
-        if wasted is not None:
-            marked = _call_keys(set(wasted)).with_columns(is_wasted=True)
-            calls = calls.join(marked, on=["run_index", "seq"], how="left")
-            spent = cost.filter("is_wasted")
-            is_known = (spent.count() > 0) | ((spent.len() == 0) & (cost.count() > 0))
-            measures["wasted_cost_usd"] = pl.when(is_known).then(spent.sum().round(10))
-        texts = [key for key in keys if calls.collect_schema()[key] == pl.String]
-        return (
-            # The median makes Polars hold every row at once, so the rows are kept narrow.
-            calls.cast(dict.fromkeys([*texts, "result", "priced_by"], pl.Categorical))
-            .group_by([pl.col(key).alias(f"key:{key}") for key in keys])
-            .agg(run.n_unique().alias("runs"), *SPEND, **measures)
-            .rename({f"key:{key}": key for key in keys})
+        names = {key: f"key:{key}" for key in keys}  # a label may be named like a measure
+        calls = self._keyed(keys).with_columns(pl.col(key).alias(names[key]) for key in keys)
+        groups = list(names.values())
+        marked = _call_keys(set(wasted or ())).with_columns(is_wasted=True)
+        by_run = _sums_by_run(calls.join(marked, on=["run_index", "seq"], how="left"), groups)
+        sums = by_run.group_by(groups).agg(**_measures(self.is_graded()))
+        # A median makes Polars hold every call at once, so it gets a narrow query of its own.
+        texts = [name for name in groups if sums.schema[name] == pl.String]
+        medians = (
+            calls.cast(dict.fromkeys(texts, pl.Categorical))
+            .group_by(groups)
+            .agg(pl.col("first_token_ms").median())
             .cast(dict.fromkeys(texts, pl.String))
+        )
+        last = ["repaired"] if wasted is None else ["repaired", "wasted_cost_usd"]
+        return (
+            sums.join(medians.collect(), on=groups, nulls_equal=True)
+            .select(pl.exclude("repaired", "wasted_cost_usd"), *last)
+            .rename({name: key for key, name in names.items()})
             .sort("cost_usd", *keys, descending=[True, *[False] * len(keys)], nulls_last=True)
-            .collect()
         )
 
     def per_run(self, key: str) -> pl.DataFrame:
@@ -290,6 +280,48 @@ class Bill:
         if name in (*CALL_COLUMNS, *_MEASURES):
             raise InputError(f"the label {name} is named like a column; record it as another")
         return pl.Series(name, self._labels[name], pl.String)
+
+
+def _sums_by_run(calls: pl.LazyFrame, groups: Sequence[str]) -> pl.DataFrame:
+    """Sums each run's calls in each group, which Polars does without holding every call at once."""
+    is_wasted = pl.col("is_wasted").is_not_null()
+    return (
+        calls.with_columns(wasted_cost_usd=pl.when(is_wasted).then("cost_usd"))
+        .group_by(*groups, "run_index")
+        .agg(
+            pl.col("result", "is_rerun").first(),
+            *map(total, [*TOKENS, "sent_before", "cost_usd", "wasted_cost_usd"]),
+            calls=pl.len(),
+            unpriced_calls=_IS_UNPRICED.sum(),
+            wasted_calls=is_wasted.sum(),
+            repaired=(pl.col("repairs").list.len() > 0).sum(),
+        )
+        .collect()
+    )
+
+
+def _measures(is_graded: pl.Expr) -> dict[str, pl.Expr]:
+    """Returns the columns of a cost table, as made of the sums by run."""
+    cost, unpriced, wasted = pl.col("cost_usd"), pl.col("unpriced_calls"), pl.col("wasted_cost_usd")
+    passes = (is_graded & (pl.col("result") == "pass")).sum()
+    graded_cost, is_whole = cost.filter(is_graded).sum(), unpriced.filter(is_graded).sum() == 0
+    wasted_nothing = (pl.col("wasted_calls").sum() == 0) & (cost.count() > 0)
+    return {
+        "runs": pl.len(),
+        "calls": pl.col("calls").sum(),
+        **{name: total(name) for name in TOKENS},
+        "cost_usd": total("cost_usd").round(10),
+        "unpriced_calls": unpriced.sum(),
+        "graded": is_graded.sum(),
+        "passes": passes,
+        "cost_per_pass": pl.when(is_whole).then(_ratio(graded_cost, passes).round(10)),
+        "cache_hit_rate": _ratio(pl.col("cache_read").sum(), PROMPT_TOKENS.sum()),
+        "sent_before_rate": _ratio(pl.col("sent_before").sum(), PROMPT_TOKENS.sum()),
+        "repaired": pl.col("repaired").sum(),
+        "wasted_cost_usd": pl.when((wasted.count() > 0) | wasted_nothing).then(
+            wasted.sum().round(10)
+        ),
+    }
 
 
 def _call_keys(calls: Iterable[tuple[int, int]]) -> pl.LazyFrame:
