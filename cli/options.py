@@ -180,7 +180,7 @@ def _runs_starting(ctx: click.Context, param: click.Parameter, typed: str) -> li
 
 
 run_name = click.argument("name", metavar="RUN", shell_complete=_runs_starting)
-two_run_names = click.argument("names", nargs=2, metavar="RUN RUN", shell_complete=_runs_starting)
+other_run_name = click.argument("other", metavar="OTHER_RUN", shell_complete=_runs_starting)
 
 
 def pairs(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:

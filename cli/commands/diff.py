@@ -11,11 +11,12 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@options.two_run_names
+@options.run_name
+@options.other_run_name
 @click.option("--all", "in_full", is_flag=True, help="Print every differing round in full.")
 @options.prices
 @options.output_format
-def diff(names: tuple[str, str], in_full: bool, prices: "list[OwnPrice]", format: str) -> None:
+def diff(name: str, other: str, in_full: bool, prices: "list[OwnPrice]", format: str) -> None:
     """Set two runs side by side, from the round where they part.
 
     \b
@@ -24,4 +25,4 @@ def diff(names: tuple[str, str], in_full: bool, prices: "list[OwnPrice]", format
     from reheard.cli.views.diff import print_diff
     from reheard.traces.store.find import open_run
 
-    print_diff(open_run(names[0]), open_run(names[1]), prices, format, in_full=in_full)
+    print_diff(open_run(name), open_run(other), prices, format, in_full=in_full)

@@ -30,7 +30,9 @@ def print_hits(runs: Sequence[Run], text: str, format: str) -> None:
     ]
     if rows or format != "table":
         print_rows(rows, _COLUMNS, format)
-    if not rows:
+    if not runs:
+        notices.notice("no run is recorded yet; try: reheard record -- YOUR-TOOL")
+    elif not rows:
         notices.notice(f"no round of {counted(len(runs), 'run')} holds {one_line(text, 60)}")
 
 

@@ -36,11 +36,12 @@ def test_a_link_in_a_strangers_run_brings_no_file_into_the_page(browser):
     for name in "linked", "plain":
         conversation(f"runs/{name}", ["Done."])
     Path("runs/linked/final.diff").symlink_to(write("private", "+mine alone\n").absolute())
-    write("runs/plain/final.diff", "+its own\n")
+    write("runs/plain/final.diff", "--- a\n+++ b\n@@ -1 +1 @@\n--- old\n+its own\n")
     with reporting("runs") as address:
         tab = Tab(browser, address)
         assert "mine alone" not in tab.open("#/run/linked").text_content("main")
         assert tab.open("#/run/plain").text_content("ins") == "+its own\n"
+        assert tab.page.text_content("del") == "--- old\n"
 
 
 @pytest.mark.parametrize(

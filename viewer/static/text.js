@@ -38,14 +38,14 @@ export function marked(pieces, tag) {
 
 /** Returns a unified diff, with its lines coloured. */
 export function patch(recorded) {
-  const tagOf = (line) =>
-    /^(\+\+\+|---) /.test(line) ? "b" : ({ "+": "ins", "-": "del" }[line[0]] ?? "span");
-  const lines = recorded.match(/[^\n]*\n|[^\n]+/g) ?? [];
-  return h(
-    "pre",
-    {},
-    lines.map((line) => h(tagOf(line), {}, printable(line))),
-  );
+  let isInHunk = false;
+  const lines = (recorded.match(/[^\n]*\n|[^\n]+/g) ?? []).map((line) => {
+    if (line.startsWith("diff ")) isInHunk = false;
+    const tag = isInHunk ? ({ "+": "ins", "-": "del" }[line[0]] ?? "span") : "b";
+    if (line.startsWith("@@")) isInHunk = true;
+    return h(tag, {}, printable(line));
+  });
+  return h("pre", {}, lines);
 }
 
 /** Returns something that was said, under the name of who said it. */
