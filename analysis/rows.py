@@ -121,7 +121,7 @@ class RowReader:
     def rows(self, run: Run) -> Rows:
         """Returns the rows of a run and of its calls."""
         facts, calls = run_row(run), [row for _, row in self.calls(run)]
-        return Rows(facts, calls, list(map(as_unicode, run.notices)))
+        return Rows(facts, calls, run.notices)
 
     def calls(self, run: Run) -> Iterator[tuple[CallStats, CallRow]]:
         """Yields each model call as it was priced, and its row."""

@@ -16,6 +16,7 @@ from reheard.common.errors import ReheardError, TraceError
 from reheard.common.files import lock, write_atomic
 from reheard.common.jsonutil import Object, as_count, as_object, encode, loads_or_none
 from reheard.common.limits import MAX_LINE_BYTES, MAX_SETTINGS_BYTES, check_size
+from reheard.common.text import printable
 from reheard.traces.schema.call import FORMAT_VERSION, Call, CallStats
 from reheard.traces.schema.messages import Prompt
 from reheard.traces.schema.summary import Summary, with_totals
@@ -186,6 +187,7 @@ class Run:
             )
 
     def _warn(self, notice: str) -> None:
+        notice = printable(notice)  # a folder's name may be no Unicode
         if notice not in self.notices:
             self.notices.append(notice)
             log.warning("%s", notice)
