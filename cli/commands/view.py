@@ -1,5 +1,6 @@
 """`reheard view`."""
 
+import os
 from typing import TYPE_CHECKING
 
 import click
@@ -46,3 +47,4 @@ def view(
         if not no_open:
             open_browser(viewer.launch_address + fragment)
         wait_for_ctrl_c()
+    os._exit(0)  # an orderly exit would first finish the audit of every run

@@ -12,8 +12,9 @@ from browser import Tab, viewing
 from odd_runs import GLUED
 from playwright.sync_api import expect
 from provider import chat
-from support import REHEARD, conversation, eventually, exchange, serving, write
+from support import REHEARD, conversation, eventually, exchange, reheard, serving, write
 
+from reheard.lab.demo import stories
 from reheard.traces import Summary
 from reheard.traces.ingest.capture import capture
 from reheard.traces.ingest.writer import RunWriter
@@ -143,3 +144,34 @@ def test_record_opens_its_run_and_still_ends_with_the_tools_code(browser, provid
         said = it.communicate("\n", timeout=60)[1]
     assert it.returncode == 7
     assert re.search(r"watch it at (\S+)", said)[1] == page.url != f"{address}#{fragment}"
+
+
+def test_the_page_moves_to_the_main_thread_once_that_is_known(browser, provider):
+    provider.script(["```sh\nls\n```"])
+    with serving("--upstream", provider.url) as proxy, viewing("run") as address:
+        ask(proxy, [{"role": "user", "content": "Give this a title."}])
+        page = Tab(browser, address).open(f"#/run/{proxy.run.id}")
+        messages = [{"role": "user", "content": "Do the work."}]
+        for _ in range(2):
+            ask(proxy, messages)
+        expect(page.locator(".card")).to_have_count(2)
+        assert page.inner_text(".from-user pre") == "Do the work."
+
+
+@pytest.mark.slow
+def test_the_cells_of_a_grid_appear_as_it_runs(browser, provider, bubblewrap):
+    provider.script(["```sh\nsed -i 's,//,/,' calc.py\n```", "Done."])
+    stories.write_task(Path("half"))
+    suite = f"""
+        tasks = ["half"]
+        models = ["gpt-4o", "gpt-5"]
+        upstream = "{provider.url}/v1"
+        tools.ours.command = "reheard agent --model {{model}} Go"
+    """
+    Path("cells").mkdir()
+    with viewing("cells") as address:
+        tab = Tab(browser, address)
+        page = tab.open()
+        reheard("grid", write("suite.toml", suite), "--out", "cells")
+        expect(page.locator("[aria-label=Runs] .badge.pass")).to_have_count(2)
+        expect(page.locator("#trouble")).to_be_empty()

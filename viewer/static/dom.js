@@ -8,6 +8,11 @@ export function svg(tag, attributes = {}, ...children) {
   return built(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
+/** Returns an empty element for each of some names, for a page to `fill` again and again. */
+export function slotsFor(names) {
+  return Object.fromEntries(names.split(" ").map((name) => [name, h("div")]));
+}
+
 /** Gives an element these children. Those that are the same stay, and so does the focus. */
 export function fill(parent, ...children) {
   const focused = parent.contains(document.activeElement) && document.activeElement;

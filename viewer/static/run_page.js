@@ -1,7 +1,7 @@
 // One run: its overview, then the rounds of one thread, a page of them at a time.
 
 import { go, here, linkWith, roundLink } from "address";
-import { fill, h } from "dom";
+import { fill, h, slotsFor } from "dom";
 import { count, counted } from "format";
 import { Round } from "round";
 import { evidence, heading, otherRuns, threadTree, tokenCurve } from "run_overview";
@@ -18,20 +18,7 @@ export async function runPage(view) {
 }
 
 class RunPage {
-  slots = Object.fromEntries(
-    [
-      "heading",
-      "totals",
-      "others",
-      "evidence",
-      "threads",
-      "curve",
-      "index",
-      "rounds",
-      "after",
-      "wasted",
-    ].map((name) => [name, h("div")]),
-  );
+  slots = slotsFor("heading totals others evidence threads curve index before rounds after wasted");
   /** The rounds that are drawn, by `seq`. They are kept, so that what was unfolded stays so. */
   rounds = new Map();
   /** By `seq`. Null until the audit is in, which takes longer than the rest. */
@@ -54,13 +41,14 @@ class RunPage {
     const isFirst = !this.outline;
     const isAtTheEnd =
       !isFirst && scrollY > 0 && scrollY + innerHeight >= document.body.scrollHeight - 40;
-    if (outline.revision !== this.outline?.revision) this.rounds.clear();
+    // While a run begins, its first thread may prove to be only the making of a title.
+    const thread = Number(here().params.thread ?? outline.main_thread ?? 0);
+    const isNewThread = thread !== this.thread;
+    if (isNewThread || outline.revision !== this.outline.revision) this.rounds.clear();
     this.outline = outline;
-    this.thread = Number(
-      here().params.thread ?? (this.rows?.length ? this.thread : outline.main_thread) ?? 0,
-    );
-    this.rows = outline.rows.filter((row) => row.thread === this.thread);
-    if (isFirst) this.choosePage();
+    this.thread = thread;
+    this.rows = outline.rows.filter((row) => row.thread === thread);
+    if (isNewThread) this.choosePage();
     await this.loadRounds();
     if (this.view.signal.aborted) return;
     if (isFirst) this.showSkeleton();
@@ -87,12 +75,8 @@ class RunPage {
   async loadRounds() {
     const next = this.rows[this.end];
     const missing = [...this.shown, next].filter((row) => row && !this.rounds.has(row.seq));
-    const loaded = missing.length
-      ? await source.contents(
-          this.key,
-          missing.map((row) => row.seq),
-        )
-      : [];
+    const seqs = missing.map((row) => row.seq);
+    const loaded = seqs.length ? await source.contents(this.key, seqs) : [];
     for (const contents of loaded) {
       const row = missing.find(({ seq }) => seq === contents.seq);
       if (row === next) {
@@ -129,15 +113,12 @@ class RunPage {
       slots.wasted,
       h("span", { class: "note keys" }, "Keys: j and k for rounds, n and p for wasted ones"),
     );
-    const before =
-      this.start > 0 &&
-      h("p", { class: "pager" }, this.pageLink("Earlier rounds", this.rows[this.start - 1]));
     const overview = h("div", { class: "halves" }, slots.curve, slots.threads);
     const body = h(
       "div",
       { class: "with-index" },
       h("nav", { "aria-label": "Rounds" }, slots.index),
-      h("div", {}, before, slots.rounds, slots.after),
+      h("div", {}, slots.before, slots.rounds, slots.after),
     );
     this.view.show(
       this.key,
@@ -161,21 +142,22 @@ class RunPage {
     const elements = this.shown.map((row) => this.rounds.get(row.seq)?.element);
     for (const old of [...slots.rounds.children]) if (!elements.includes(old)) old.remove();
     slots.rounds.append(...elements.filter((element) => element && !element.isConnected));
-    const ending = outline.is_recording
-      ? "Waiting for the next call…"
-      : this.rows.length
-        ? "The thread ends here."
-        : "No call was recorded.";
+    const ending = h("p", { class: "empty" }, this.ending());
     fill(
-      slots.after,
-      next
-        ? [this.nextRequest, h("p", { class: "pager" }, this.pageLink("Later rounds", next))]
-        : h("p", { class: "empty" }, ending),
+      slots.before,
+      this.start > 0 && this.pageLink("Earlier rounds", this.rows[this.start - 1]),
     );
+    fill(slots.after, next ? [this.nextRequest, this.pageLink("Later rounds", next)] : ending);
     fill(slots.heading, heading(this.key, outline));
     const state = JSON.stringify([outline.summary.grade, outline.summary.outcome, outline.diff]);
-    if (state !== this.evidenceState) fill(slots.evidence, evidence(outline)); // it may have been unfolded
+    // Drawing it again would fold what the reader has opened.
+    if (state !== this.evidenceState) fill(slots.evidence, evidence(outline));
     this.evidenceState = state;
+  }
+
+  ending() {
+    if (this.outline.is_recording) return "Waiting for the next call…";
+    return this.rows.length ? "The thread ends here." : "No call was recorded.";
   }
 
   drawFigures() {
@@ -221,7 +203,7 @@ class RunPage {
   }
 
   pageLink(words, row) {
-    return h("a", { class: "button", href: this.linkTo(row) }, words);
+    return h("p", { class: "pager" }, h("a", { class: "button", href: this.linkTo(row) }, words));
   }
 
   linkTo(row) {
@@ -248,7 +230,7 @@ class RunPage {
     else go(address);
   }
 
-  /** Returns the row that is being read: the one in the address if it is in sight, or the top one. */
+  /** Returns the row being read: the one in the address if it is in sight, or else the top one. */
   reading() {
     const inSight = [...this.rounds.values()].filter(({ card }) => {
       const box = card.getBoundingClientRect();

@@ -4,18 +4,14 @@ import { amend, go, here, link, linkWith } from "address";
 import { Catalog, term } from "catalog";
 import { comparison } from "comparison";
 import { costOverTime } from "cost_over_time";
-import { fill, h } from "dom";
+import { fill, h, slotsFor } from "dom";
 import { count, counted, percent } from "format";
 import { groupsTable, runsTable, wasteTable } from "runs_tables";
 import { source } from "source";
 import { isGraded, tile, tiles, total } from "totals";
 
 export async function runsPage(view) {
-  const slots = Object.fromEntries(
-    ["complaint", "grouping", "totals", "table", "time", "waste", "comparison", "caveats"].map(
-      (name) => [name, h("div")],
-    ),
-  );
+  const slots = slotsFor("complaint grouping totals table time waste comparison caveats");
   const filter = h("input", {
     id: "filter",
     type: "search",
