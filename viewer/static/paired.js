@@ -15,7 +15,9 @@ export function armsOf(matches, read) {
     .filter(({ run, slices }) => slices.length && !run.is_rerun)
     .map(({ run, slices }) => {
       const [[arm]] = [...groupBy(slices, read)].sort((a, b) => weightOf(b[1]) - weightOf(a[1]));
-      return { arm, task: run.task, result: run.result, sum: total(slices) };
+      const sum = total(slices);
+      sum.cost &&= Number(sum.cost.toFixed(10)); // or the order of adding could break a tie
+      return { arm, task: run.task, result: run.result, sum };
     });
   return groupBy(
     runs.filter((run) => run.arm != null),
