@@ -6,8 +6,8 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from itertools import count, cycle, islice
+from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import count, cycle
 from pathlib import Path
 from statistics import median
 
@@ -150,12 +150,16 @@ def reports(page: Page) -> None:
         row(f"{100 * copies:,}", writing, size, opened, run, searching(page, "zebra crossing"))
 
 
-def first_page_of_reheard(page: Page, after: str) -> None:
-    with viewing(after=after) as address:
+@contextmanager
+def reheard_on(page: Page) -> Iterator[None]:
+    with viewing(after="reheard import") as address:
         opening(page, address, RUNS_DRAWN)
+        yield
+        until(page, f"{DRAWN}:not(:has(#auditing))")
 
 
-def first_page_of_agentsview(page: Page) -> None:
+@contextmanager
+def agentsview_on(page: Page) -> Iterator[None]:
     with running(f"exec {AGENTSVIEW} serve --no-browser --no-update-check --port {PORT} >&2"):
         while True:
             with suppress(Error):  # it is not listening yet
@@ -163,27 +167,30 @@ def first_page_of_agentsview(page: Page) -> None:
                 break
             time.sleep(0.02)
         until(page, ".session-item")
+        yield
+        timed(f"{AGENTSVIEW} sync")
+
+
+def to_the_first_page(browser: Browser, tool: Callable[[Page], AbstractContextManager]) -> float:
+    """Each tool may finish its work in the background afterwards, off the clock."""
+    with browser.new_page() as page:
+        start = time.perf_counter()
+        with tool(page):
+            return time.perf_counter() - start
 
 
 def beside_agentsview(browser: Browser) -> None:
-    sizes, written = map(write_session, count()), 0
+    numbers, written = count(), 0
     while written < LOG_MEGABYTES * 10**6:
-        written += sum(islice(sizes, 1))
+        written += write_session(next(numbers))
     heading("To the first page", "reheard, s", "agentsview, s", "Times as fast")
     for when, times in ("The first time", 1), ("Again", 5):
-        pairs = []
-        for _ in range(times):
-            ours, theirs = browser.new_page(), browser.new_page()
-            pairs.append(
-                (
-                    seconds(lambda page=ours: first_page_of_reheard(page, "reheard import")),
-                    seconds(lambda page=theirs: first_page_of_agentsview(page)),
-                )
-            )
-            ours.close(), theirs.close()
-        ours, theirs = map(median, zip(*pairs, strict=True))
+        turns = [
+            [to_the_first_page(browser, tool) for tool in (reheard_on, agentsview_on)]
+            for _ in range(times)
+        ]
+        ours, theirs = map(median, zip(*turns, strict=True))
         row(when, ours, theirs, theirs / ours)
-        timed(f"{AGENTSVIEW} sync && {AGENTSVIEW} daemon stop && reheard audit")
 
 
 def main() -> None:
