@@ -17,6 +17,7 @@ test-all: install
 	$(BIN)/pytest $(PARALLEL) $(PYTEST_ARGS)
 
 # The oldest Python, and the oldest release of each requirement, that pyproject.toml allows.
+# There, mitmproxy's pins rule out the release of Google's SDK that one file of tests needs.
 test-floors: | $(UV)
 	$(UV) venv --quiet --clear --python 3.12 .tools/floors
 	$(UV) pip compile --quiet --python .tools/floors --resolution lowest-direct --no-deps \
@@ -24,7 +25,8 @@ test-floors: | $(UV)
 	$(UV) pip install --quiet --compile-bytecode --python .tools/floors \
 	  --constraint .tools/floors/floors.txt --editable . --group dev
 	.tools/floors/bin/python -m compileall -q build/__editable__*
-	.tools/floors/bin/pytest $(PARALLEL) -m "not slow and not real_model" $(PYTEST_ARGS)
+	.tools/floors/bin/pytest $(PARALLEL) -m "not slow and not real_model" \
+	  --ignore tests/traces/test_providers_rules.py $(PYTEST_ARGS)
 
 lint: install
 	$(BIN)/ruff check .
